@@ -1,0 +1,50 @@
+#include "common/io.h"
+
+#include <fcntl.h>
+
+int fd_write_all(int fd, const void *bytes, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t n = write(fd, (const char *)bytes + done, size - done);
+        if (n < 0 && errno != EINTR)
+            return negative_errno();
+        if (n > 0)
+            done += (size_t)n;
+    }
+    return 0;
+}
+
+ssize_t fd_read_full(int fd, void *bytes, size_t size) {
+    size_t done = 0;
+    while (done < size) {
+        ssize_t n = read(fd, (char *)bytes + done, size - done);
+        if (n == 0)
+            break;
+        if (n < 0 && errno != EINTR)
+            return negative_errno();
+        if (n > 0)
+            done += (size_t)n;
+    }
+    return (ssize_t)done;
+}
+
+int fd_read_all(int fd, size_t limit, Text *content) {
+    char block[4096];
+    for (size_t total = 0;;) {
+        ssize_t n = fd_read_full(fd, block, sizeof block);
+        if (n < 0)
+            return (int)n;
+        text_append_bytes(content, block, size_min((size_t)n, limit - total));
+        total += (size_t)n;
+        if (content->failed)
+            return -ENOMEM;
+        if (total > limit)
+            return -EFBIG;
+        if ((size_t)n < sizeof block)
+            return 0;
+    }
+}
+
+int file_read_all(const char *path, size_t limit, Text *content) {
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    return fd < 0 ? negative_errno() : fd_read_all(fd, limit, content);
+}

@@ -1,0 +1,156 @@
+#include "common/text.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+void text_release(Text *text) {
+    free(text->data);
+    *text = (Text){0};
+}
+
+void text_truncate(Text *text, size_t length) {
+    if (length >= text->length)
+        return;
+    text->length = length;
+    text->data[length] = '\0';
+}
+
+bool text_reserve(Text *text, size_t extra) {
+    if (text->failed || extra > SIZE_MAX / 4 - text->length) {
+        text->failed = true;
+        return false;
+    }
+    size_t needed = text->length + extra + 1;
+    if (text->data && needed <= text->capacity)
+        return true;
+    size_t capacity = size_max(size_max(needed, 2 * text->capacity), 128);
+    char *data = realloc(text->data, capacity);
+    if (!data) {
+        text->failed = true;
+        return false;
+    }
+    data[text->length] = '\0';
+    text->data = data;
+    text->capacity = capacity;
+    return true;
+}
+
+void text_append_bytes(Text *text, const void *bytes, size_t size) {
+    if (size == 0 || !text_reserve(text, size))
+        return;
+    memcpy(text->data + text->length, bytes, size);
+    text->length += size;
+    text->data[text->length] = '\0';
+}
+
+void text_append(Text *text, const char *string) {
+    text_append_bytes(text, string, strlen(string));
+}
+
+void text_vprintf(Text *text, const char *format, va_list values) {
+    va_list measuring;
+    va_copy(measuring, values);
+    int length = vsnprintf(NULL, 0, format, measuring);
+    va_end(measuring);
+    if (length <= 0 || !text_reserve(text, (size_t)length))
+        return;
+    vsnprintf(text->data + text->length, (size_t)length + 1, format, values);
+    text->length += (size_t)length;
+}
+
+void text_printf(Text *text, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    text_vprintf(text, format, values);
+    va_end(values);
+}
+
+void text_separate(Text *text, const char *separator) {
+    if (text->length > 0)
+        text_append(text, separator);
+}
+
+void text_append_printable(Text *text, const char *string) {
+    for (size_t left = strlen(string); left > 0;) {
+        size_t length = printable_character_length(string, left);
+        size_t step = size_max(length, 1);
+        text_append_bytes(text, length > 0 ? string : "?", step);
+        string += step;
+        left -= step;
+    }
+}
+
+void text_append_size(Text *text, uint64_t bytes) {
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    size_t unit = 0;
+    while (unit + 1 < ARRAY_LENGTH(units) && bytes >> (10 * (unit + 1)) > 0)
+        unit++;
+    uint64_t scale = UINT64_C(1) << (10 * unit);
+    if (bytes % scale == 0)
+        text_printf(text, "%" PRIu64 " %s", bytes / scale, units[unit]);
+    else
+        text_printf(text, "%.1f %s", (double)bytes / (double)scale, units[unit]);
+}
+
+const char *text_string(const Text *text) {
+    return string_or(text->data, "");
+}
+
+static size_t utf8_decode(const unsigned char *bytes, size_t available, uint32_t *ret) {
+    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+    if (bytes[0] < 0x80) {
+        *ret = bytes[0];
+        return 1;
+    }
+    if (bytes[0] < 0xc0 || bytes[0] >= 0xf8)
+        return 0;
+    size_t length = 2 + (size_t)(bytes[0] >= 0xe0) + (size_t)(bytes[0] >= 0xf0);
+    if (length > available)
+        return 0;
+    uint32_t code = bytes[0] & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((bytes[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (bytes[i] & 0x3fU);
+    }
+    if (code < smallest[length] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff))
+        return 0;
+    *ret = code;
+    return length;
+}
+
+size_t utf8_character_length(const char *bytes, size_t available) {
+    uint32_t code;
+    return utf8_decode((const unsigned char *)bytes, available, &code);
+}
+
+size_t printable_character_length(const char *bytes, size_t available) {
+    uint32_t code = 0;
+    size_t length = utf8_decode((const unsigned char *)bytes, available, &code);
+    return code < 0x20 || (code >= 0x7f && code < 0xa0) ? 0 : length;
+}
+
+bool utf8_is_valid(const char *bytes, size_t size) {
+    for (size_t at = 0; at < size;) {
+        size_t length = utf8_character_length(bytes + at, size - at);
+        if (length == 0)
+            return false;
+        at += length;
+    }
+    return true;
+}
+
+int number_parse(const char *string, int base, uint64_t *ret) {
+    if (!string || !isxdigit((unsigned char)string[0]))
+        return -EINVAL;
+    char *end;
+    errno = 0;
+    uint64_t value = strtoull(string, &end, base);
+    if (errno != 0)
+        return -ERANGE;
+    if (*end != '\0')
+        return -EINVAL;
+    *ret = value;
+    return 0;
+}

@@ -1,0 +1,19 @@
+#include "daemon/facts/node.h"
+
+#include "daemon/facts/readers.h"
+
+void node_facts_read(NodeFacts *node, const Snapshot *snapshot) {
+    *node = (NodeFacts){0};
+    const Entry *root = snapshot->root;
+    AUTO_JSON *probes = probes_read(node, root);
+    host_facts_read(node, root);
+    driver_facts_read(node, root, probes);
+    pci_facts_read(node, root);
+    gpu_facts_read(node, root, probes);
+    nic_facts_read(node, root, probes);
+    topology_file_read(node, root);
+}
+
+void node_facts_release(NodeFacts *node) {
+    arena_release(&node->arena);
+}

@@ -1,0 +1,147 @@
+/* The PCI tree, from the places of the devices' folders in sysfs. */
+#include "daemon/facts/pci_config.h"
+#include "daemon/facts/readers.h"
+#include "daemon/facts/values.h"
+
+static size_t pci_position(const NodeFacts *node, PciAddress address) {
+    size_t low = 0;
+    size_t high = node->pci_count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (pci_address_compare(node->pci[middle]->address, address) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+PciDevice *node_find_pci(const NodeFacts *node, PciAddress address) {
+    size_t at = pci_position(node, address);
+    bool found = at < node->pci_count && pci_address_compare(node->pci[at]->address, address) == 0;
+    return found ? node->pci[at] : NULL;
+}
+
+PciDevice *node_add_pci(NodeFacts *node, PciAddress address) {
+    PciDevice *device = node_find_pci(node, address);
+    if (device)
+        return device;
+    device = ARENA_NEW(&node->arena, PciDevice, 1);
+    *device = (PciDevice){.address = address, .numa = NUMA_UNKNOWN};
+
+    size_t at = pci_position(node, address);
+    size_t following = node->pci_count - at;
+    (void)ARENA_APPEND(&node->arena, node->pci, node->pci_count);
+    memmove(&node->pci[at + 1], &node->pci[at], following * sizeof(PciDevice *));
+    node->pci[at] = device;
+    return device;
+}
+
+static uint64_t number_or_zero(const Entry *folder, const char *name) {
+    uint64_t number = 0;
+    value_number(folder, name, &number);
+    return number;
+}
+
+static PciLink read_link(const Entry *folder, const char *speed_file, const char *width_file) {
+    uint64_t width = number_or_zero(folder, width_file);
+    /* Virtual functions report a width of 63 or 255. */
+    return (PciLink){value_thousandths(folder, speed_file), width <= 32 ? (unsigned)width : 0};
+}
+
+static void read_config(PciDevice *device) {
+    const Entry *file = entry_find(device->folder, "config");
+    if (!file || file->kind != ENTRY_FILE)
+        return;
+    const uint8_t *config = (const uint8_t *)file->data;
+    uint16_t ats_control = 0;
+    device->has_acs =
+        pci_config_find_control(config, file->size, PCI_CAPABILITY_ACS, &device->acs_control);
+    if (pci_config_find_control(config, file->size, PCI_CAPABILITY_ATS, &ats_control) !=
+        TRUTH_UNKNOWN)
+        device->ats_enabled = truth_from_bool(ats_control & ATS_ENABLE);
+}
+
+static void read_attributes(PciDevice *device) {
+    const Entry *folder = device->folder;
+    device->vendor = (uint16_t)number_or_zero(folder, "vendor");
+    device->product = (uint16_t)number_or_zero(folder, "device");
+    device->class_code = (uint16_t)(number_or_zero(folder, "class") >> 8);
+    device->subsystem = (uint32_t)(number_or_zero(folder, "subsystem_vendor") << 16 |
+                                   number_or_zero(folder, "subsystem_device"));
+    uint64_t numa;
+    if (value_number(folder, "numa_node", &numa) && numa <= INT16_MAX)
+        device->numa = (int)numa;
+    device->link_max = read_link(folder, "max_link_speed", "max_link_width");
+
+    device->driver = value_link_name(folder, "driver");
+    if (device->driver)
+        device->has_driver = TRUTH_YES;
+    else if (!entry_child(folder, "driver"))
+        device->has_driver = TRUTH_NO;
+    read_config(device);
+}
+
+/* Returns NULL unless `folder` is a PCI function's. */
+static PciDevice *add_device(NodeFacts *node, const Entry *folder) {
+    PciAddress address;
+    if (folder->kind != ENTRY_FOLDER || pci_address_parse(folder->name, &address) < 0)
+        return NULL;
+    PciDevice *device = node_add_pci(node, address);
+    if (device->folder)
+        return device;
+    device->folder = folder;
+    read_attributes(device);
+
+    const PciDevice *parent = add_device(node, folder->parent);
+    /* In a made-up tree an address can occur twice, which must not close a loop. */
+    if (parent && parent->folder == folder->parent) {
+        device->parent = parent;
+        device->host_bridge = parent->host_bridge;
+    } else if (string_after(folder->parent->name, "pci")) {
+        device->host_bridge = folder->parent;
+    }
+    return device;
+}
+
+PciDevice *node_add_pci_above(NodeFacts *node, const Entry *entry) {
+    for (; entry; entry = entry->parent) {
+        PciDevice *device = add_device(node, entry);
+        if (device)
+            return device;
+    }
+    return NULL;
+}
+
+void pci_facts_read(NodeFacts *node, const Entry *root) {
+    const Entry *list = entry_find(root, "sys/bus/pci/devices");
+    node->host.pci_is_listed = list && list->kind == ENTRY_FOLDER;
+    for (size_t i = 0; i < entry_child_count(list); i++) {
+        const Entry *folder = entry_find(list, list->children[i]->name);
+        if (folder)
+            add_device(node, folder);
+    }
+    FOR_EACH (device, node->pci, node->pci_count) {
+        PciAddress address;
+        if (pci_address_parse(value_link_name((*device)->folder, "physfn"), &address) == 0)
+            (*device)->physical_function = node_find_pci(node, address);
+    }
+}
+
+bool pci_is_gpu(const PciDevice *device) {
+    return device->vendor == PCI_VENDOR_NVIDIA && device->class_code >> 8 == 0x03;
+}
+
+bool pci_is_efa(const PciDevice *device) {
+    return string_equal(device->driver, "efa") ||
+           (device->vendor == PCI_VENDOR_AMAZON && device->product >> 4 == 0xefa);
+}
+
+bool pci_is_bridge(const PciDevice *device) {
+    return device->class_code == 0x0604;
+}
+
+int pci_numa_node(const PciDevice *device) {
+    bool is_declared = device->declared && device->declared->numa != NUMA_UNKNOWN;
+    return is_declared ? device->declared->numa : device->numa;
+}

@@ -1,0 +1,20 @@
+/* Every fact can be unknown, and unknown is never turned into "no". */
+#pragma once
+
+#include <stdbool.h>
+
+typedef enum {
+    TRUTH_UNKNOWN, /* zero, so that a fact nobody set is unknown */
+    TRUTH_NO,
+    TRUTH_YES,
+} Truth;
+
+static inline Truth truth_from_bool(bool value) {
+    return value ? TRUTH_YES : TRUTH_NO;
+}
+
+static inline Truth truth_or(Truth a, Truth b) {
+    if (a == TRUTH_YES || b == TRUTH_YES)
+        return TRUTH_YES;
+    return a == TRUTH_NO && b == TRUTH_NO ? TRUTH_NO : TRUTH_UNKNOWN;
+}

@@ -1,0 +1,113 @@
+/* gdrd-probe: reads the host, or a saved copy of it, and sends gdrd a snapshot. */
+#include <getopt.h>
+
+#include "common/log.h"
+#include "common/privilege.h"
+#include "common/program.h"
+#include "daemon/facts/snapshot_json.h"
+#include "daemon/probe/collect.h"
+#include "daemon/probe/drivers.h"
+#include "daemon/probe/protocol.h"
+#include "proto/error_reply.h"
+#include "proto/snapshot_format.h"
+#include "proto/stream.h"
+
+typedef struct {
+    const char *root; /* NULL for the live host */
+    unsigned timeout_s;
+    Stream stream;
+    Writer writer;
+    int send_result;
+} Probe;
+
+static void send_written(Probe *probe) {
+    if (probe->send_result == 0)
+        probe->send_result = stream_send(&probe->stream, &probe->writer, NULL);
+    writer_reset(&probe->writer);
+}
+
+static void send_entry(void *context, const Entry *entry) {
+    Probe *probe = context;
+    entry_write_json(entry, &probe->writer);
+    send_written(probe);
+}
+
+static void send_stage(Probe *probe, const char *stage) {
+    writer_begin_object(&probe->writer, NULL);
+    writer_string(&probe->writer, "stage", stage);
+    writer_end_object(&probe->writer);
+    send_written(probe);
+}
+
+static int ask_drivers(Probe *probe, Snapshot *snapshot, Error *error) {
+    AUTO_JSON *answers = drivers_probe(probe->timeout_s, probe->stream.fd);
+    if (!answers)
+        return error_set_no_memory(error);
+    const char *content = arena_printf(
+        &snapshot->arena, "%s\n",
+        json_object_to_json_string_ext(answers, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
+                                                    JSON_C_TO_STRING_NOSLASHESCAPE));
+    Entry *file = snapshot_add(snapshot, snapshot->root, SNAPSHOT_PROBES_FILE);
+    snapshot_set_data(snapshot, file, ENTRY_FILE, content, strlen(content));
+    send_entry(probe, file);
+    return 0;
+}
+
+static int scan(Probe *probe, Error *error) {
+    AUTO(file_reader_close) FileReader reader;
+    int r = file_reader_open(&reader, string_or(probe->root, "/"), error);
+    if (r < 0)
+        return r;
+    collect_host_files(&reader);
+    if (probe->root)
+        file_reader_read(&reader, reader.snapshot.root, SNAPSHOT_PROBES_FILE);
+    entry_visit_leaves(reader.snapshot.root, send_entry, probe);
+    send_stage(probe, PROBE_STAGE_FILES);
+
+    if (!probe->root) {
+        r = privilege_drop();
+        if (r < 0)
+            return error_set_errno(error, r, "give up privileges before asking the drivers");
+        r = ask_drivers(probe, &reader.snapshot, error);
+        if (r < 0)
+            return r;
+    }
+    collect_gpu_driver_files(&reader);
+    entry_visit_leaves(entry_find(reader.snapshot.root, "proc"), send_entry, probe);
+    send_stage(probe, PROBE_STAGE_END);
+    return 0;
+}
+
+static bool parse_arguments(Probe *probe, int argc, char **argv) {
+    static const struct option options[] = {
+        {"root", required_argument, NULL, 'r'}, {"timeout", required_argument, NULL, 't'}, {0}};
+    uint64_t timeout_s = PROBE_TIMEOUT_DEFAULT_S;
+    for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+        if (option == 'r')
+            probe->root = optarg;
+        else if (option != 't' || number_parse(optarg, 10, &timeout_s) < 0)
+            return false;
+    }
+    probe->timeout_s = (unsigned)size_min(timeout_s, PROBE_TIMEOUT_MAX_S);
+    return optind == argc;
+}
+
+int main(int argc, char **argv) {
+    Probe probe = {0};
+    int socket = parse_arguments(&probe, argc, argv) ? program_take_socket() : -EINVAL;
+    if (socket < 0) {
+        log_line(LOG_LEVEL_ERROR, "gdrd runs this helper by itself; try 'gdrctl status'");
+        return 2;
+    }
+    stream_init(&probe.stream, socket, 0, NULL);
+
+    Error error;
+    int r = scan(&probe, &error);
+    if (r < 0) {
+        error_reply_write(&probe.writer, &error);
+        send_written(&probe);
+    }
+    writer_release(&probe.writer);
+    stream_close(&probe.stream);
+    return 0;
+}

@@ -1,0 +1,97 @@
+/* What only NVML knows: vGPU, MIG instances and the NVLink fabric. */
+#include "common/shared_library.h"
+#include "daemon/probe/answers.h"
+#include "daemon/probe/nvml_api.h"
+#include "proto/gpu_uuid.h"
+#include "proto/pci_address.h"
+
+typedef struct {
+#define NVML_MEMBER(symbol, optional, parameters) NvmlResult(*symbol) parameters;
+    NVML_FUNCTIONS(NVML_MEMBER)
+#undef NVML_MEMBER
+} Nvml;
+
+static void write_uuid(const Nvml *nvml, NvmlDevice *device, Writer *writer, const char *key) {
+    char uuid[NVML_TEXT_SIZE + 1] = "";
+    if (nvml->nvmlDeviceGetUUID(device, uuid, NVML_TEXT_SIZE) == NVML_OK)
+        writer_string(writer, key, uuid);
+}
+
+static void write_mig(const Nvml *nvml, NvmlDevice *device, Writer *writer) {
+    unsigned mode = 0;
+    unsigned pending = 0;
+    unsigned slots = 0;
+    if (nvml->nvmlDeviceGetMigMode(device, &mode, &pending) != NVML_OK)
+        return;
+    writer_bool(writer, "mig", mode == NVML_MIG_ENABLED);
+    if (mode != NVML_MIG_ENABLED || nvml->nvmlDeviceGetMaxMigDeviceCount(device, &slots) != NVML_OK)
+        return;
+    writer_begin_array(writer, "mig_instances");
+    for (unsigned slot = 0; slot < slots; slot++) {
+        NvmlDevice *instance = NULL;
+        if (nvml->nvmlDeviceGetMigDeviceHandleByIndex(device, slot, &instance) == NVML_OK)
+            write_uuid(nvml, instance, writer, NULL);
+    }
+    writer_end_array(writer);
+}
+
+static void write_fabric(const Nvml *nvml, NvmlDevice *device, Writer *writer) {
+    NvmlFabricInfo info = {.version = NVML_FABRIC_INFO_V2};
+    if (!nvml->nvmlDeviceGetGpuFabricInfoV ||
+        nvml->nvmlDeviceGetGpuFabricInfoV(device, &info) != NVML_OK)
+        return;
+    GpuUuid cluster = {0};
+    memcpy(cluster.bytes, info.cluster_uuid, sizeof cluster.bytes);
+    writer_uint(writer, "fabric_state", info.state);
+    writer_uint(writer, "fabric_status", (unsigned)info.status);
+    writer_string(writer, "cluster_uuid", gpu_uuid_format(&cluster).text + strlen("GPU-"));
+    writer_uint(writer, "clique", info.clique);
+}
+
+static void probe_device(const Nvml *nvml, NvmlDevice *device, Answers *answers) {
+    NvmlPciInfo pci = {0};
+    PciAddress address;
+    if (nvml->nvmlDeviceGetPciInfo_v3(device, &pci) != NVML_OK ||
+        pci_address_parse(pci.bus_id, &address) < 0)
+        return;
+    Writer *writer = answers_begin(answers, "gpus", pci_address_format(address).text);
+    write_uuid(nvml, device, writer, "uuid");
+    int mode = 0;
+    if (nvml->nvmlDeviceGetVirtualizationMode(device, &mode) == NVML_OK)
+        writer_uint(writer, "virtualization", (unsigned)mode);
+    write_mig(nvml, device, writer);
+    write_fabric(nvml, device, writer);
+    answers_send(answers);
+}
+
+int probe_nvml(Answers *answers, Error *error) {
+#define NVML_SYMBOL(symbol, optional, parameters) {#symbol, offsetof(Nvml, symbol), optional},
+    static const LibrarySymbol symbols[] = {NVML_FUNCTIONS(NVML_SYMBOL)};
+#undef NVML_SYMBOL
+    Nvml nvml;
+    int r = shared_library_load("libnvidia-ml.so.1", SEARCH_DRIVER_ROOTS, symbols,
+                                ARRAY_LENGTH(symbols), &nvml,
+                                "Install the NVIDIA driver's libnvidia-ml (470 or later).", error);
+    if (r < 0)
+        return r;
+    NvmlResult result = nvml.nvmlInit_v2();
+    if (result != NVML_OK)
+        return error_set(error, ERROR_DRIVER_FAILED,
+                         "Check that nvidia-smi works; it names the cause if it does not.",
+                         "cannot start NVML: error %d", result);
+
+    char version[NVML_TEXT_SIZE + 1] = "";
+    if (nvml.nvmlSystemGetDriverVersion(version, NVML_TEXT_SIZE) == NVML_OK) {
+        writer_string(answers_begin(answers, "driver", NULL), "version", version);
+        answers_send(answers);
+    }
+    unsigned count = 0;
+    nvml.nvmlDeviceGetCount_v2(&count);
+    for (unsigned index = 0; index < count; index++) {
+        NvmlDevice *device = NULL;
+        if (nvml.nvmlDeviceGetHandleByIndex_v2(index, &device) == NVML_OK)
+            probe_device(&nvml, device, answers);
+    }
+    nvml.nvmlShutdown();
+    return 0;
+}

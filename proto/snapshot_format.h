@@ -1,0 +1,6 @@
+/* The files that a snapshot folder has beside the host's own. docs/snapshots.md describes them. */
+#pragma once
+
+#define SNAPSHOT_FORMAT_VERSION 1
+#define SNAPSHOT_PROBES_FILE "probes.json"
+#define SNAPSHOT_UNREADABLE_FILE "unreadable.json"

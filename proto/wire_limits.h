@@ -1,0 +1,20 @@
+/* Limits that both ends of a connection rely on. docs/protocol.md lists them. */
+#pragma once
+
+#include "common/base.h"
+
+#define REQUEST_BYTES_MAX (64 * KIB)
+#define REPLY_BYTES_MAX (256 * MIB)
+
+#define CHUNKS_PER_MESSAGE 32
+/* The chunks, and one for the metadata. */
+#define FDS_PER_MESSAGE (CHUNKS_PER_MESSAGE + 1)
+#define CHUNKS_PER_EXPORT 16384
+
+#define EXPORT_NAME_BYTES_MAX 255
+#define EXPORT_BYTES_MAX (UINT64_C(1) << 48)
+#define INLINE_METADATA_BYTES_MAX (4 * KIB)
+#define METADATA_BYTES_MAX (256 * MIB)
+
+#define KEY_BYTES_MIN 16
+#define KEY_BYTES_MAX 1024

@@ -14,9 +14,9 @@
 
 /* Points `item` at each of `count` elements in turn. */
 #define FOR_EACH(item, array, count)                                                               \
-    for (__typeof__(&(array)[0]) item = (array), item##_end = item ? item + (count) : item;        \
+    for (__typeof__((array)[0]) *item = (array), *item##_end = item ? item + (count) : item;       \
          item != item##_end; item++)
-#define FOR_EACH_ELEMENT(item, array) FOR_EACH(item, array, ARRAY_LENGTH(array))
+#define FOR_EACH_ELEMENT(item, array) FOR_EACH (item, array, ARRAY_LENGTH(array))
 
 #define AUTO(cleanup_function) __attribute__((cleanup(cleanup_function)))
 #define AUTO_FREE AUTO(free_indirect)

@@ -78,34 +78,34 @@ typedef struct {
     F(cuDriverGetVersion, (int *version))                                                          \
     F(cuGetErrorName, (CudaResult result, const char **name))                                      \
     F(cuDeviceGetCount, (int *count))                                                              \
-    F(cuDeviceGet, (CudaDevice *device, int ordinal))                                              \
+    F(cuDeviceGet, (CudaDevice * device, int ordinal))                                             \
     F(cuDeviceGetAttribute, (int *value, int attribute, CudaDevice device))                        \
     F(cuDeviceGetName, (char *name, int size, CudaDevice device))                                  \
     F(cuDeviceGetPCIBusId, (char *address, int size, CudaDevice device))                           \
-    F(cuDeviceGetUuid, (uint8_t *uuid, CudaDevice device))                                         \
-    F(cuDeviceGetUuid_v2, (uint8_t *uuid, CudaDevice device))                                      \
-    F(cuDeviceTotalMem_v2, (size_t *bytes, CudaDevice device))                                     \
-    F(cuDevicePrimaryCtxRetain, (CudaContext **context, CudaDevice device))                        \
+    F(cuDeviceGetUuid, (uint8_t * uuid, CudaDevice device))                                        \
+    F(cuDeviceGetUuid_v2, (uint8_t * uuid, CudaDevice device))                                     \
+    F(cuDeviceTotalMem_v2, (size_t * bytes, CudaDevice device))                                    \
+    F(cuDevicePrimaryCtxRetain, (CudaContext * *context, CudaDevice device))                       \
     F(cuDevicePrimaryCtxRelease_v2, (CudaDevice device))                                           \
-    F(cuCtxPushCurrent_v2, (CudaContext *context))                                                 \
-    F(cuCtxPopCurrent_v2, (CudaContext **context))                                                 \
-    F(cuCtxGetCurrent, (CudaContext **context))                                                    \
+    F(cuCtxPushCurrent_v2, (CudaContext * context))                                                \
+    F(cuCtxPopCurrent_v2, (CudaContext * *context))                                                \
+    F(cuCtxGetCurrent, (CudaContext * *context))                                                   \
     F(cuStreamSynchronize, (void *stream))                                                         \
     F(cuMemcpyHtoD_v2, (CudaAddress to, const void *from, size_t size))                            \
     F(cuMemcpyDtoH_v2, (void *to, CudaAddress from, size_t size))                                  \
     F(cuPointerGetAttribute, (void *value, int attribute, CudaAddress address))                    \
     F(cuMemGetAllocationGranularity,                                                               \
-      (size_t *granularity, const CudaAllocationProperties *properties, int option))               \
-    F(cuMemCreate, (CudaHandle *handle, size_t size, const CudaAllocationProperties *properties,   \
+      (size_t * granularity, const CudaAllocationProperties *properties, int option))              \
+    F(cuMemCreate, (CudaHandle * handle, size_t size, const CudaAllocationProperties *properties,  \
                     unsigned long long flags))                                                     \
     F(cuMemRelease, (CudaHandle handle))                                                           \
     F(cuMemExportToShareableHandle,                                                                \
       (void *shareable, CudaHandle handle, int type, unsigned long long flags))                    \
-    F(cuMemImportFromShareableHandle, (CudaHandle *handle, void *shareable, int type))             \
+    F(cuMemImportFromShareableHandle, (CudaHandle * handle, void *shareable, int type))            \
     F(cuMemGetAllocationPropertiesFromHandle,                                                      \
-      (CudaAllocationProperties *properties, CudaHandle handle))                                   \
-    F(cuMemAddressReserve, (CudaAddress *address, size_t size, size_t alignment, CudaAddress hint, \
-                            unsigned long long flags))                                             \
+      (CudaAllocationProperties * properties, CudaHandle handle))                                  \
+    F(cuMemAddressReserve, (CudaAddress * address, size_t size, size_t alignment,                  \
+                            CudaAddress hint, unsigned long long flags))                           \
     F(cuMemAddressFree, (CudaAddress address, size_t size))                                        \
     F(cuMemMap, (CudaAddress address, size_t size, size_t offset, CudaHandle handle,               \
                  unsigned long long flags))                                                        \

@@ -29,8 +29,8 @@ int error_reply_read(const json_object *reply, Error *error) {
     if (!name)
         return 0;
     const json_object *parameters = field(reply, "parameters");
-    return error_set(error, error_code_from_varlink_name(name),
-                     string_or(field_string(parameters, "remedy"),
-                               "Check that the socket belongs to gdrd."),
-                     "%s", string_or(field_string(parameters, "message"), name));
+    return error_set(
+        error, error_code_from_varlink_name(name),
+        string_or(field_string(parameters, "remedy"), "Check that the socket belongs to gdrd."),
+        "%s", string_or(field_string(parameters, "message"), name));
 }

@@ -2,6 +2,8 @@
 
 #include <limits.h>
 
+#include "proto/wire_limits.h"
+
 void json_release(json_object **json) {
     json_object_put(*json);
     *json = NULL;
@@ -56,7 +58,7 @@ bool value_uint(const json_object *value, uint64_t *ret) {
     if (!json_object_is_type(value, json_type_int))
         return false;
     int64_t number = json_object_get_int64(value);
-    if (number < 0 || number > INT64_C(1) << 62)
+    if (number < 0 || (uint64_t)number > WIRE_NUMBER_MAX)
         return false;
     *ret = (uint64_t)number;
     return true;

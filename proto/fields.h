@@ -26,7 +26,7 @@ size_t array_length(const json_object *array);
 
 /* NULL also for a string that holds a NUL, which C would cut short. */
 const char *value_string(json_object *value);
-/* Accepts 0 to 2^62, since json-c clamps larger numbers instead of refusing them. */
+/* Accepts 0 to WIRE_NUMBER_MAX. */
 bool value_uint(const json_object *value, uint64_t *ret);
 
 json_object *field(const json_object *object, const char *key);

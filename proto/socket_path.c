@@ -57,3 +57,15 @@ int socket_address_from_path(const char *path, struct sockaddr_un *ret, Error *e
     memcpy(ret->sun_path, path, length + 1);
     return 0;
 }
+
+int socket_connect(const char *path, int *ret) {
+    struct sockaddr_un address;
+    Error unused;
+    if (socket_address_from_path(path, &address, &unused) < 0)
+        return -ENAMETOOLONG;
+    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address) < 0)
+        return negative_errno();
+    *ret = fd_move(&fd);
+    return 0;
+}

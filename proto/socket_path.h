@@ -22,3 +22,6 @@ void socket_path_of_user(SocketRole role, Text *path);
 bool socket_path_is_private(const char *path);
 
 int socket_address_from_path(const char *path, struct sockaddr_un *ret, Error *error);
+/* Connects without waiting: -EAGAIN means that the listener's queue is full. The socket stays
+ * non-blocking. */
+int socket_connect(const char *path, int *ret);

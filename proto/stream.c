@@ -182,8 +182,9 @@ int stream_receive(Stream *stream, Message *ret, Error *error) {
     }
 }
 
-bool stream_has_buffered_input(const Stream *stream) {
-    return stream->input_start < stream->input.length;
+bool stream_has_whole_message(const Stream *stream) {
+    size_t unsearched = stream->input.length - stream->searched;
+    return unsearched > 0 && memchr(stream->input.data + stream->searched, 0, unsearched);
 }
 
 /* Returns how many bytes the socket took before it would have blocked. */

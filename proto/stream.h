@@ -55,7 +55,7 @@ void stream_close(Stream *stream);
 /* Returns 0 with a message, -EAGAIN if none is complete on a non-blocking socket, -EPIPE at a clean
  * end, or another errno with `error` set, after which the stream is of no further use. */
 int stream_receive(Stream *stream, Message *ret, Error *error);
-bool stream_has_buffered_input(const Stream *stream);
+bool stream_has_whole_message(const Stream *stream);
 
 /* Sends a finished message; `fds` (or NULL) are borrowed. What a non-blocking socket does not take
  * is kept for stream_flush(), which must have finished before the next message. */

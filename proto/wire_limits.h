@@ -6,6 +6,9 @@
 #define REQUEST_BYTES_MAX (64 * KIB)
 #define REPLY_BYTES_MAX (256 * MIB)
 
+/* json-c clamps numbers near the top of their range instead of refusing them. */
+#define WIRE_NUMBER_MAX (UINT64_C(1) << 62)
+
 #define CHUNKS_PER_MESSAGE 32
 /* The chunks, and one for the metadata. */
 #define FDS_PER_MESSAGE (CHUNKS_PER_MESSAGE + 1)

@@ -31,8 +31,7 @@ static bool shares_a_wire(const NodeFacts *node, const Adapter *adapter) {
 static bool is_bonded_away(const NodeFacts *node, const PciDevice *device) {
     FOR_EACH (nic, node->nics, node->nic_count)
         if (nic->pci && pci_address_same_slot(nic->pci->address, device->address) &&
-            device->has_driver == TRUTH_YES &&
-            (strstr(nic->name, "bond") || nic->port_count > 1))
+            device->has_driver == TRUTH_YES && (strstr(nic->name, "bond") || nic->port_count > 1))
             return true;
     return false;
 }
@@ -74,7 +73,8 @@ static unsigned functions_in_slot(const NodeFacts *node, const PciDevice *device
     PciAddress address = device->address;
     for (address.function = 0; address.function < 8; address.function++) {
         const PciDevice *sibling = node_find_pci(node, address);
-        count += sibling && sibling->vendor == device->vendor && sibling->product == device->product;
+        count +=
+            sibling && sibling->vendor == device->vendor && sibling->product == device->product;
     }
     return count;
 }

@@ -35,7 +35,8 @@ static bool find_in_file(const DeclaredPlace *a, const DeclaredPlace *b, Path *r
         unsigned from_b = 0;
         for (const DeclaredPlace *above_b = b->parent; above_b->parent; above_b = above_b->parent) {
             if (above_a == above_b) {
-                *ret = (Path){from_a + from_b == 0 ? PATH_PIX : PATH_PXB, 2 * (from_a + from_b + 1)};
+                *ret =
+                    (Path){from_a + from_b == 0 ? PATH_PIX : PATH_PXB, 2 * (from_a + from_b + 1)};
                 return true;
             }
             from_b++;

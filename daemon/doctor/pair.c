@@ -6,7 +6,8 @@ Pair pair_judge(const NodeFacts *node, const Gpu *gpu, const Nic *nic) {
     Pair pair = {.gpu = gpu, .nic = nic, .acs_redirects = acs_redirects(gpu, nic, NULL, NULL)};
     Truth registers = TRUTH_NO;
     for (Method method = 0; method < METHOD_COUNT; method++) {
-        pair.obstacles[method] = gpu_obstacles(node, gpu, method) | nic_obstacles(node, nic, method);
+        pair.obstacles[method] =
+            gpu_obstacles(node, gpu, method) | nic_obstacles(node, nic, method);
         registers = truth_or(registers, obstacles_allow(pair.obstacles[method]));
     }
     if (registers == TRUTH_NO)

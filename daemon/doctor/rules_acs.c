@@ -33,12 +33,13 @@ static void set_redirect_remedy(const NodeFacts *node, const Redirects *found) {
                            "Translated P2P on its switch port (ACS control word 0x5d).");
         return;
     }
-    finding_set_remedy(finding,
-                       "Administrator: clear ACS until the next boot with 'for port in %s; do "
-                       "setpci -s $port ECAP_ACS+0x6.w=0000; done', with the IOMMU off or in "
-                       "pass-through mode. To keep it so, turn ACS off in the firmware or boot with "
-                       "pci=disable_acs_redir= and those ports.",
-                       string_set_join(finding->arena, &found->ports, " "));
+    finding_set_remedy(
+        finding,
+        "Administrator: clear ACS until the next boot with 'for port in %s; do "
+        "setpci -s $port ECAP_ACS+0x6.w=0000; done', with the IOMMU off or in "
+        "pass-through mode. To keep it so, turn ACS off in the firmware or boot with "
+        "pci=disable_acs_redir= and those ports.",
+        string_set_join(finding->arena, &found->ports, " "));
 }
 
 static void report_unknown(Diagnosis *diagnosis, const Pair *pair) {

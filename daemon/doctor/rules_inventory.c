@@ -22,8 +22,9 @@ static void check_sources(Diagnosis *diagnosis) {
         report_unreadable(diagnosis, "/sys/class/infiniband", "the folder is unreadable",
                           see_the_host);
     if (node->probes_problem)
-        report_unreadable(diagnosis, "probes.json", node->probes_problem,
-                          "User: take the snapshot again, and read it with a gdrd at least as new.");
+        report_unreadable(
+            diagnosis, "probes.json", node->probes_problem,
+            "User: take the snapshot again, and read it with a gdrd at least as new.");
 
     const TopologyFileFacts *file = &node->topology_file;
     if (!file->problem)

@@ -20,10 +20,11 @@ static const struct {
                                         "CONFIG_DMA_SHARED_BUFFER, without confidential computing"},
     [OBSTACLE_KERNEL_TOO_OLD] = {"the kernel cannot register a dma-buf with a NIC",
                                  "boot kernel 5.12 or later"},
-    [OBSTACLE_NIC_TAKES_NO_DMABUF] = {"the NIC's provider or kernel driver takes no dma-buf",
-                                      "use kernel 5.12 or later (mlx5 needs "
-                                      "CONFIG_INFINIBAND_ON_DEMAND_PAGING) and an rdma-core whose "
-                                      "provider has it: mlx5 from 34, efa 38, irdma 45, bnxt_re 48"},
+    [OBSTACLE_NIC_TAKES_NO_DMABUF] =
+        {"the NIC's provider or kernel driver takes no dma-buf",
+         "use kernel 5.12 or later (mlx5 needs "
+         "CONFIG_INFINIBAND_ON_DEMAND_PAGING) and an rdma-core whose "
+         "provider has it: mlx5 from 34, efa 38, irdma 45, bnxt_re 48"},
     [OBSTACLE_GPU_HAS_NO_PEERMEM] = {"the GPU does not offer peer memory", NULL},
     [OBSTACLE_PEERMEM_NOT_LOADED] = {"nvidia_peermem is not loaded",
                                      "run 'modprobe nvidia_peermem' and list it in "
@@ -43,9 +44,10 @@ static const struct {
                                          "--use_cuda_dmabuf' does"},
     [OBSTACLE_PEERMEM_STATE_UNKNOWN] = {"it cannot be seen whether peer memory is set up",
                                         "let gdrd read /sys/module (on EFA, use efa 2.6 or later)"},
-    [OBSTACLE_PEERMEM_USE_UNKNOWN] = {"it is not known whether this NIC's driver uses "
-                                      "nvidia_peermem",
-                                      "try a real registration, as 'ib_write_bw --use_cuda=0' does"},
+    [OBSTACLE_PEERMEM_USE_UNKNOWN] =
+        {"it is not known whether this NIC's driver uses "
+         "nvidia_peermem",
+         "try a real registration, as 'ib_write_bw --use_cuda=0' does"},
 };
 
 static const char *const method_titles[METHOD_COUNT] = {"dma-buf", "peer memory"};
@@ -87,7 +89,8 @@ static void add_evidence(Finding *finding, const NodeFacts *node, const Pair *pa
     const Nic *nic = pair->nic;
     finding_add_pair(finding, pair);
     if (method == METHOD_DMABUF) {
-        finding_add_evidence(finding, "driver %s, %s kernel module; CUDA attribute 124 (dma-buf): %s",
+        finding_add_evidence(finding,
+                             "driver %s, %s kernel module; CUDA attribute 124 (dma-buf): %s",
                              string_or(node->driver.version, "unknown"),
                              flavours[node->driver.is_open], truth_digit(pair->gpu->dmabuf));
         finding_add_evidence(finding, "kernel %s; dma-buf probe of the NIC (EBADF is good): %s",
@@ -100,7 +103,8 @@ static void add_evidence(Finding *finding, const NodeFacts *node, const Pair *pa
     finding_add_evidence(finding, "CUDA attribute 116 (peer memory): %s",
                          truth_digit(pair->gpu->gdr));
     if (nic_is_efa(nic))
-        finding_add_evidence(finding, "NVIDIA in the adapter's p2p file: %s", presence[nic->efa_p2p]);
+        finding_add_evidence(finding, "NVIDIA in the adapter's p2p file: %s",
+                             presence[nic->efa_p2p]);
     else
         finding_add_evidence(finding, "nvidia_peermem in /sys/module: %s",
                              presence[node->driver.peermem_is_loaded]);
@@ -111,10 +115,10 @@ static void report_no_method(Diagnosis *diagnosis, Arena *scratch, const Pair *p
     if (all & OBSTACLE_BIT(OBSTACLE_NO_GPU_DRIVER))
         return; /* that has a finding of its own */
     Obstacles of_both = deciding(pair->obstacles[METHOD_DMABUF] & pair->obstacles[METHOD_PEERMEM]);
-    Finding *finding = findings_add(
-        &diagnosis->findings, FINDING_NO_GDR_METHOD, SEVERITY_ERROR,
-        "GPU memory cannot be registered with the NIC: %s",
-        list_causes(scratch, of_both & OBSTACLES_CERTAIN ? of_both : all));
+    Finding *finding =
+        findings_add(&diagnosis->findings, FINDING_NO_GDR_METHOD, SEVERITY_ERROR,
+                     "GPU memory cannot be registered with the NIC: %s",
+                     list_causes(scratch, of_both & OBSTACLES_CERTAIN ? of_both : all));
 
     StringSet ways = {0};
     for (Method method = 0; method < METHOD_COUNT; method++) {
@@ -125,11 +129,12 @@ static void report_no_method(Diagnosis *diagnosis, Arena *scratch, const Pair *p
                            arena_printf(scratch, "for %s, %s", method_titles[method], cures));
     }
     if (ways.count > 0)
-        finding_set_remedy(finding, "Administrator: %s.", string_set_join(scratch, &ways, "; or, "));
+        finding_set_remedy(finding, "Administrator: %s.",
+                           string_set_join(scratch, &ways, "; or, "));
     else
-        finding_set_remedy(finding,
-                           "User: send through host memory (NCCL and UCX then do so by themselves), "
-                           "or move to a data-centre or workstation GPU with a hardware RDMA NIC.");
+        finding_set_remedy(
+            finding, "User: send through host memory (NCCL and UCX then do so by themselves), "
+                     "or move to a data-centre or workstation GPU with a hardware RDMA NIC.");
 }
 
 static void report_unknown(Diagnosis *diagnosis, Arena *scratch, const Pair *pair) {
@@ -137,10 +142,9 @@ static void report_unknown(Diagnosis *diagnosis, Arena *scratch, const Pair *pai
     for (Method method = 0; method < METHOD_COUNT; method++)
         if (obstacles_allow(pair->obstacles[method]) == TRUTH_UNKNOWN)
             doubts |= pair->obstacles[method];
-    Finding *finding =
-        findings_add(&diagnosis->findings, FINDING_GDR_UNKNOWN, SEVERITY_INFO,
-                     "Whether GPU memory can be registered is unknown: %s",
-                     list_causes(scratch, doubts));
+    Finding *finding = findings_add(&diagnosis->findings, FINDING_GDR_UNKNOWN, SEVERITY_INFO,
+                                    "Whether GPU memory can be registered is unknown: %s",
+                                    list_causes(scratch, doubts));
     for (Method method = 0; method < METHOD_COUNT; method++)
         add_evidence(finding, diagnosis->node, pair, method);
     finding_set_remedy(finding, "Administrator: %s.", list_cures(scratch, doubts));
@@ -153,11 +157,11 @@ static void report_one_missing(Diagnosis *diagnosis, Arena *scratch, const Pair 
         "User: nothing, if your libraries use dma-buf (perftest needs --use_cuda_dmabuf).",
     };
     Obstacles obstacles = deciding(pair->obstacles[method]);
-    Finding *finding = findings_add(
-        &diagnosis->findings,
-        method == METHOD_DMABUF ? FINDING_DMABUF_UNAVAILABLE : FINDING_PEERMEM_UNAVAILABLE,
-        SEVERITY_INFO, "GPU memory cannot be registered by %s: %s", method_titles[method],
-        list_causes(scratch, obstacles));
+    Finding *finding = findings_add(&diagnosis->findings,
+                                    method == METHOD_DMABUF ? FINDING_DMABUF_UNAVAILABLE
+                                                            : FINDING_PEERMEM_UNAVAILABLE,
+                                    SEVERITY_INFO, "GPU memory cannot be registered by %s: %s",
+                                    method_titles[method], list_causes(scratch, obstacles));
     add_evidence(finding, diagnosis->node, pair, method);
     const char *cures = list_cures(scratch, obstacles);
     if (cures)

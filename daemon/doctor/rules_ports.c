@@ -32,14 +32,13 @@ void rules_ports(Diagnosis *diagnosis) {
     FOR_EACH (member, fabric->members, fabric->count) {
         if (!member->nic || adapter_is_usable(member))
             continue;
-        Finding *finding =
-            has_usable_member
-                ? findings_add(&diagnosis->findings, FINDING_PORT_DOWN,
-                               severity_if_gdr_matters(diagnosis, SEVERITY_WARNING),
-                               "Part of the compute fabric is down")
-                : findings_add(&diagnosis->findings, FINDING_FABRIC_DOWN,
-                               severity_if_gdr_matters(diagnosis, SEVERITY_ERROR),
-                               "The compute fabric has no active port");
+        Finding *finding = has_usable_member
+                               ? findings_add(&diagnosis->findings, FINDING_PORT_DOWN,
+                                              severity_if_gdr_matters(diagnosis, SEVERITY_WARNING),
+                                              "Part of the compute fabric is down")
+                               : findings_add(&diagnosis->findings, FINDING_FABRIC_DOWN,
+                                              severity_if_gdr_matters(diagnosis, SEVERITY_ERROR),
+                                              "The compute fabric has no active port");
         add_inactive_ports(finding, member->nic);
         add_borrowers(diagnosis, finding, member);
     }

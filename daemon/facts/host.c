@@ -5,7 +5,7 @@
 /* Arm has no CPU flag for a hypervisor, and an x86 hypervisor can hide it. */
 static Truth firmware_says_virtual(Arena *arena, const Entry *root) {
     static const char *const guest_marks[] = {
-        "QEMU",      "KVM",    "VMware",          "VirtualBox",       "Xen",
+        "QEMU",      "KVM",     "VMware",          "VirtualBox",       "Xen",
         "OpenStack", "Nutanix", "Virtual Machine", "Cloud Hypervisor",
     };
     const char *vendor = value_line(arena, root, "sys/class/dmi/id/sys_vendor");

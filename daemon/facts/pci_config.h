@@ -1,8 +1,8 @@
 /* A PCI function's configuration space. */
 #pragma once
 
-#include "daemon/facts/truth.h"
 #include "common/base.h"
+#include "daemon/facts/truth.h"
 
 #define PCI_CONFIG_SIZE 4096
 /* All that the kernel shows to a reader without CAP_SYS_ADMIN. */

@@ -51,8 +51,8 @@ static void record_fault(json_object *probes, const char *name, const Error *err
     while (answers.depth-- > 0)
         writer_end_object(&answers.writer);
     const char *problem = NULL;
-    AUTO_JSON *fragment = object_parse_once(text_string(&answers.writer.text),
-                                            answers.writer.text.length, &problem);
+    AUTO_JSON *fragment =
+        object_parse_once(text_string(&answers.writer.text), answers.writer.text.length, &problem);
     if (fragment)
         merge(probes, fragment);
     writer_release(&answers.writer);

@@ -40,11 +40,11 @@ typedef struct {
     F(nvmlSystemGetDriverVersion, false, (char *version, unsigned size))                           \
     F(nvmlDeviceGetCount_v2, false, (unsigned *count))                                             \
     F(nvmlDeviceGetHandleByIndex_v2, false, (unsigned index, NvmlDevice **device))                 \
-    F(nvmlDeviceGetPciInfo_v3, false, (NvmlDevice *device, NvmlPciInfo *info))                     \
-    F(nvmlDeviceGetUUID, false, (NvmlDevice *device, char *uuid, unsigned size))                   \
-    F(nvmlDeviceGetVirtualizationMode, false, (NvmlDevice *device, int *mode))                     \
-    F(nvmlDeviceGetMigMode, false, (NvmlDevice *device, unsigned *current, unsigned *pending))     \
-    F(nvmlDeviceGetMaxMigDeviceCount, false, (NvmlDevice *device, unsigned *count))                \
+    F(nvmlDeviceGetPciInfo_v3, false, (NvmlDevice * device, NvmlPciInfo * info))                   \
+    F(nvmlDeviceGetUUID, false, (NvmlDevice * device, char *uuid, unsigned size))                  \
+    F(nvmlDeviceGetVirtualizationMode, false, (NvmlDevice * device, int *mode))                    \
+    F(nvmlDeviceGetMigMode, false, (NvmlDevice * device, unsigned *current, unsigned *pending))    \
+    F(nvmlDeviceGetMaxMigDeviceCount, false, (NvmlDevice * device, unsigned *count))               \
     F(nvmlDeviceGetMigDeviceHandleByIndex, false,                                                  \
-      (NvmlDevice *device, unsigned index, NvmlDevice **instance))                                 \
-    F(nvmlDeviceGetGpuFabricInfoV, true, (NvmlDevice *device, NvmlFabricInfo *info))
+      (NvmlDevice * device, unsigned index, NvmlDevice **instance))                                \
+    F(nvmlDeviceGetGpuFabricInfoV, true, (NvmlDevice * device, NvmlFabricInfo * info))

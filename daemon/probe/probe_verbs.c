@@ -48,9 +48,9 @@ int probe_verbs(Answers *answers, Error *error) {
     static const LibrarySymbol symbols[] = {VERBS_FUNCTIONS(VERBS_SYMBOL)};
 #undef VERBS_SYMBOL
     Verbs verbs;
-    int r = shared_library_load("libibverbs.so.1", SEARCH_LOADER_PATH, symbols,
-                                ARRAY_LENGTH(symbols), &verbs,
-                                "Install rdma-core's libibverbs and its providers.", error);
+    int r =
+        shared_library_load("libibverbs.so.1", SEARCH_LOADER_PATH, symbols, ARRAY_LENGTH(symbols),
+                            &verbs, "Install rdma-core's libibverbs and its providers.", error);
     if (r < 0)
         return r;
 

@@ -1,0 +1,100 @@
+#include "client/gdrctl/session.h"
+
+#include <sys/wait.h>
+
+#include "client/lib/client.h"
+#include "client/lib/key.h"
+#include "client/lib/locate.h"
+#include "common/log.h"
+#include "common/program.h"
+
+int session_open(Session *session, const Invocation *invocation, SocketRole role, Error *error) {
+    Option option = role == SOCKET_OPERATOR ? OPTION_ADMIN_SOCKET : OPTION_SOCKET;
+    AUTO_TEXT path = {0};
+    int socket = -1;
+    int r = daemon_connect(role, invocation->options[option], &path, &socket, error);
+    return r < 0 ? r : connection_new(socket, &session->connection, error);
+}
+
+static int start_private_daemon(Session *session, const char *root, Error *error) {
+    const char *arguments[] = {"gdrd", "--stdin", root ? "--root" : NULL, root, NULL};
+    int socket = -1;
+    int r = program_start(arguments, &session->private_daemon, &socket, error);
+    return r < 0 ? r : connection_new(socket, &session->connection, error);
+}
+
+int session_open_for_node(Session *session, const Invocation *invocation, Error *error) {
+    const char *root = invocation->options[OPTION_ROOT];
+    if (root)
+        return start_private_daemon(session, root, error);
+    int r = session_open(session, invocation, SOCKET_WORKLOAD, error);
+    if (r == 0 || error->code != ERROR_NO_DAEMON ||
+        daemon_is_expected(invocation->options[OPTION_SOCKET]))
+        return r;
+    r = start_private_daemon(session, NULL, error);
+    if (r == 0)
+        log_line(LOG_LEVEL_INFO, "no gdrd is running here, so a private one answers this question");
+    return r;
+}
+
+void session_close(Session *session) {
+    connection_free(MOVE(session->connection));
+    if (session->private_daemon > 0)
+        waitpid(session->private_daemon, NULL, 0);
+    session->private_daemon = 0;
+}
+
+static int call_and_merge(Session *session, Writer *request, json_object **answer, Error *error) {
+    AUTO_MESSAGE reply = {0};
+    writer_end_message(request);
+    int r = connection_call(session->connection, request, NULL, WAIT_NOT, &reply, error);
+    if (r < 0)
+        return r;
+    json_object *parameters = field_object(reply.json, "parameters");
+    if (!parameters)
+        return error_set_odd_reply(error, "parameters");
+    if (!*answer && !(*answer = json_object_new_object()))
+        return error_set_no_memory(error);
+    json_object_object_foreach (parameters, key, value)
+        json_object_object_add(*answer, key, json_object_get(value));
+    return 0;
+}
+
+int session_ask(Session *session, const char *method, json_object **answer, Error *error) {
+    AUTO_WRITER request = {0};
+    writer_begin_call(&request, method, false);
+    return call_and_merge(session, &request, answer, error);
+}
+
+int session_list_exports(Session *session, json_object **answer, Error *error) {
+    AUTO(key_erase) Text key = {0};
+    int r = key_load(options_or_defaults(NULL), &key, error);
+    if (r < 0)
+        return r;
+    AUTO_REQUEST request = {0};
+    writer_begin_call(&request, "io.gdrd.broker.List", false);
+    if (key.length > 0)
+        writer_hex(&request, "key", key.data, key.length);
+    return call_and_merge(session, &request, answer, error);
+}
+
+int library_session_result(LibrarySession *session, int result, Error *error) {
+    if (result < 0)
+        *error = session->error->error;
+    gdrclient_error_free(MOVE(session->error));
+    return result;
+}
+
+int library_session_open(LibrarySession *session, const Invocation *invocation, Error *error) {
+    if (gdrclient_options_new(&session->options) < 0 ||
+        gdrclient_options_set_socket(session->options, invocation->options[OPTION_SOCKET]) < 0)
+        return error_set_no_memory(error);
+    int r = gdrclient_open(session->options, &session->client, &session->error);
+    return library_session_result(session, r, error);
+}
+
+void library_session_close(LibrarySession *session) {
+    gdrclient_release(session->buffer);
+    gdrclient_close(session->client);
+    gdrclient_options_free(session->options);
+}

@@ -1,0 +1,41 @@
+/* gdrctl's ways of reaching a gdrd. */
+#pragma once
+
+#include "client/gdrctl/command.h"
+#include "client/lib/connection.h"
+#include "client/lib/gdrclient.h"
+#include "proto/socket_path.h"
+
+/* Starts zeroed. */
+typedef struct {
+    Connection *connection;
+    pid_t private_daemon; /* or 0 */
+} Session;
+
+#define AUTO_SESSION AUTO(session_close) Session
+
+int session_open(Session *session, const Invocation *invocation, SocketRole role, Error *error);
+/* For questions about the node: starts a private gdrd for --root, or if none is expected here. */
+int session_open_for_node(Session *session, const Invocation *invocation, Error *error);
+void session_close(Session *session);
+
+/* Calls a method without parameters, and adds the fields of its reply to `*answer`, which may start
+ * as NULL. */
+int session_ask(Session *session, const char *method, json_object **answer, Error *error);
+/* The same for io.gdrd.broker.List, in the space of the caller's key. */
+int session_list_exports(Session *session, json_object **answer, Error *error);
+
+/* For the commands that go through the library's public calls. */
+typedef struct {
+    gdrclient_options *options;
+    gdrclient *client;
+    gdrclient_buffer *buffer;
+    gdrclient_error *error;
+} LibrarySession;
+
+#define AUTO_LIBRARY_SESSION AUTO(library_session_close) LibrarySession
+
+int library_session_open(LibrarySession *session, const Invocation *invocation, Error *error);
+void library_session_close(LibrarySession *session);
+/* Passes on the result of a public call that was given `&session->error`. */
+int library_session_result(LibrarySession *session, int result, Error *error);

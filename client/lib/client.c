@@ -1,0 +1,101 @@
+#include "client/lib/client.h"
+
+#include "client/lib/key.h"
+#include "client/lib/locate.h"
+#include "config.h"
+
+const char *gdrclient_version(void) {
+    return GDRD_VERSION;
+}
+
+void request_erase(Writer *request) {
+    key_erase(&request->text);
+}
+
+static int connect_to(const char *named_path, Text *path, Connection **ret, Error *error) {
+    int socket = -1;
+    int r = daemon_connect(SOCKET_WORKLOAD, named_path, path, &socket, error);
+    return r < 0 ? r : connection_new(socket, ret, error);
+}
+
+/* A connection from before fork() is the parent's: its replies and its identity would mix. */
+static Connection *take_idle(gdrclient *client) {
+    Connection *connection = atomic_exchange(&client->idle, NULL);
+    if (connection && connection->pid != getpid())
+        connection_free(MOVE(connection));
+    return connection;
+}
+
+static void put_back(gdrclient *client, Connection *connection) {
+    Connection *none = NULL;
+    if (connection->is_broken || !atomic_compare_exchange_strong(&client->idle, &none, connection))
+        connection_free(connection);
+}
+
+void client_begin_broker_call(const gdrclient *client, Writer *request, const char *method) {
+    writer_begin_call(request, method, false);
+    if (client->key.length > 0)
+        writer_hex(request, "key", client->key.data, client->key.length);
+}
+
+int client_call(gdrclient *client, Writer *request, const FdList *fds, uint64_t wait_ms,
+                Message *ret, Error *error) {
+    writer_end_message(request);
+    Connection *connection = take_idle(client);
+    int r;
+    if (connection) {
+        r = connection_call(connection, request, fds, wait_ms, ret, error);
+        bool daemon_had_restarted = r < 0 && connection->request_was_refused;
+        put_back(client, connection);
+        if (!daemon_had_restarted)
+            return r;
+    }
+    AUTO_TEXT unused = {0};
+    r = connect_to(text_string(&client->socket_path), &unused, &connection, error);
+    if (r != 0)
+        return r;
+    r = connection_call(connection, request, fds, wait_ms, ret, error);
+    put_back(client, connection);
+    return r;
+}
+
+void client_notify(gdrclient *client, Writer *request) {
+    writer_end_message(request);
+    Connection *connection = take_idle(client);
+    if (!connection)
+        return;
+    connection_notify(connection, request);
+    put_back(client, connection);
+}
+
+static int open_client(gdrclient *client, const gdrclient_options *options, Error *error) {
+    Connection *connection = NULL;
+    int r = key_load(options, &client->key, error);
+    if (r == 0)
+        r = connect_to(options->socket_path, &client->socket_path, &connection, error);
+    atomic_init(&client->idle, connection);
+    return r == 0 && client->socket_path.failed ? error_set_no_memory(error) : r;
+}
+
+int gdrclient_open(const gdrclient_options *options, gdrclient **ret, gdrclient_error **ret_error) {
+    Error error;
+    if (!ret)
+        return error_deliver(error_set_null_argument(&error), &error, ret_error);
+    gdrclient *client = calloc(1, sizeof *client);
+    int r = client ? open_client(client, options_or_defaults(options), &error)
+                   : error_set_no_memory(&error);
+    if (r < 0)
+        gdrclient_close(client);
+    else
+        *ret = client;
+    return error_deliver(r, &error, ret_error);
+}
+
+void gdrclient_close(gdrclient *client) {
+    if (!client)
+        return;
+    connection_free(atomic_load(&client->idle));
+    key_erase(&client->key);
+    text_release(&client->socket_path);
+    free(client);
+}

@@ -1,0 +1,29 @@
+/* The client: a socket's path, a key, and one idle connection.
+ *
+ * A call takes that connection, or makes its own if another thread has it. So there is no lock, a
+ * wait holds up nobody, and fork() can leave nothing locked. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "client/lib/connection.h"
+#include "client/lib/errors.h"
+#include "client/lib/options.h"
+
+struct gdrclient {
+    Text socket_path;
+    Text key;
+    _Atomic(Connection *) idle;
+};
+
+/* Begins a call of io.gdrd.broker in the client's space. */
+void client_begin_broker_call(const gdrclient *client, Writer *request, const char *method);
+/* Ends `request`, and otherwise is like connection_call(). */
+int client_call(gdrclient *client, Writer *request, const FdList *fds, uint64_t wait_ms,
+                Message *ret, Error *error);
+/* Ends and sends a request whose loss would do no harm. */
+void client_notify(gdrclient *client, Writer *request);
+
+/* A request, which is wiped when it goes since it can hold the key. */
+#define AUTO_REQUEST AUTO(request_erase) Writer
+void request_erase(Writer *request);

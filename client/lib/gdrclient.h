@@ -1,0 +1,175 @@
+/* libgdrclient: share GPU and host memory by name, and ask which NICs a GPU should use.
+ *
+ * Calls that return int give 0 or a negative errno, and write their outputs only on success. Their
+ * last argument, if not NULL, receives an error to free with gdrclient_error_free(), or NULL on
+ * success. Options may be NULL. Functions that free something accept NULL.
+ *
+ * A client can be used from many threads at once, and after fork(). The library starts no thread,
+ * handles no signal, prints nothing, and leaves the current CUDA context as it found it. It loads
+ * libcuda on first use, and never for host memory. */
+#ifndef GDRCLIENT_H
+#define GDRCLIENT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct gdrclient gdrclient;
+typedef struct gdrclient_error gdrclient_error;
+typedef struct gdrclient_options gdrclient_options;
+typedef struct gdrclient_buffer gdrclient_buffer;
+typedef struct gdrclient_exports gdrclient_exports;
+typedef struct gdrclient_gpus gdrclient_gpus;
+typedef struct gdrclient_nics gdrclient_nics;
+
+/* A `device` is one of the caller's own CUDA ordinals, or one of these. */
+#define GDRCLIENT_HOST (-1)     /* host memory */
+#define GDRCLIENT_ANYWHERE (-2) /* for imports: the host, or the GPU that the memory is on */
+
+#define GDRCLIENT_WAIT_FOREVER (-1)
+
+/* Of the library that is loaded, such as "0.1.0". */
+const char *gdrclient_version(void);
+
+/* Errors. The strings last as long as the error, and are empty if it is NULL. */
+
+/* A stable word such as "no-such-export". docs/library.md lists them. */
+const char *gdrclient_error_code(const gdrclient_error *error);
+const char *gdrclient_error_message(const gdrclient_error *error);
+const char *gdrclient_error_remedy(const gdrclient_error *error);
+void gdrclient_error_free(gdrclient_error *error);
+
+/* Options. Each call reads those that concern it, and keeps no pointer to them. Setters copy what
+ * they are given, and fail only with -ENOMEM or -EINVAL. */
+
+int gdrclient_options_new(gdrclient_options **ret);
+void gdrclient_options_free(gdrclient_options *options);
+/* Open: in place of $GDRD_SOCKET and the default places. */
+int gdrclient_options_set_socket(gdrclient_options *options, const char *path);
+/* Open: in place of $GDRD_KEY and $GDRD_KEY_FILE. NULL chooses the workload's own space. */
+int gdrclient_options_set_key(gdrclient_options *options, const void *key, size_t size);
+/* Publish: the export outlasts this process. In a pod's, job's or container's own space it ends
+ * with that; in any other, after a day without an import. */
+int gdrclient_options_set_persistent(gdrclient_options *options, bool persistent);
+/* Publish: a persistent export ends after this long without an import. 0 restores the default. */
+int gdrclient_options_set_idle_limit(gdrclient_options *options, uint64_t milliseconds);
+/* Publish: fail with -EEXIST rather than replace an export of that name. */
+int gdrclient_options_set_exclusive(gdrclient_options *options, bool exclusive);
+/* Publish: up to 256 MiB that importers receive with the buffer. */
+int gdrclient_options_set_metadata(gdrclient_options *options, const void *metadata, size_t size);
+/* Import: how long to wait for the name; 0, the default, is not at all. */
+int gdrclient_options_set_timeout(gdrclient_options *options, int64_t milliseconds);
+/* Import: accept only an export with a higher generation. */
+int gdrclient_options_set_newer_than(gdrclient_options *options, uint64_t generation);
+/* Withdraw: fail with -ESTALE unless the export still has this generation. 0 means any. */
+int gdrclient_options_set_generation(gdrclient_options *options, uint64_t generation);
+
+/* The client */
+
+/* Connects to gdrd: -ECONNREFUSED if there is none, -EKEYREJECTED for a bad key. */
+int gdrclient_open(const gdrclient_options *options, gdrclient **ret, gdrclient_error **error);
+/* Buffers, lists and exports outlive the client. No other call on it may be under way. */
+void gdrclient_close(gdrclient *client);
+
+/* Allocates memory that can be published and, where the GPU allows, registered with a NIC. The
+ * allocation is rounded up (on a GPU, to 2 MiB as a rule), and importers can reach all of it. */
+int gdrclient_alloc(gdrclient *client, int device, size_t size, const gdrclient_options *options,
+                    gdrclient_buffer **ret, gdrclient_error **error);
+
+/* Gives an allocated buffer a name in the client's space, replacing any export of that name. Finish
+ * writing to it first: gdrd orders no GPU work. The export keeps the memory alive, even after
+ * gdrclient_release(), until it is withdrawn or this process ends. */
+int gdrclient_publish(gdrclient *client, gdrclient_buffer *buffer, const char *name,
+                      const gdrclient_options *options, gdrclient_error **error);
+
+/* Maps an export for reading and writing from `device`, with no copy. Gives -ENOENT if there is
+ * none, -ETIMEDOUT if none came in time, -EINTR if a signal ended the wait, -EMEDIUMTYPE if
+ * `device` asks for the other kind of memory, and -EHOSTUNREACH if this process cannot reach its
+ * GPU. */
+int gdrclient_import(gdrclient *client, const char *name, int device,
+                     const gdrclient_options *options, gdrclient_buffer **ret,
+                     gdrclient_error **error);
+
+/* Stops new imports. Existing mappings stay valid: the driver cannot take them back. */
+int gdrclient_withdraw(gdrclient *client, const char *name, const gdrclient_options *options,
+                       gdrclient_error **error);
+
+/* Buffers */
+
+/* Later versions add routes. */
+typedef enum {
+    GDRCLIENT_ROUTE_LOCAL = 0, /* allocated by this process */
+    GDRCLIENT_ROUTE_FD = 1,    /* mapped from the publisher's descriptors */
+} gdrclient_route;
+
+/* Unmaps the buffer, which the GPU must have finished with. Needs no daemon. */
+void gdrclient_release(gdrclient_buffer *buffer);
+/* A device pointer for GPU memory, which the CPU cannot follow. */
+void *gdrclient_buffer_address(const gdrclient_buffer *buffer);
+size_t gdrclient_buffer_size(const gdrclient_buffer *buffer);
+/* The ordinal that has access, or GDRCLIENT_HOST. */
+int gdrclient_buffer_device(const gdrclient_buffer *buffer);
+/* The UUID of the GPU that the memory is on; NULL for host memory. */
+const char *gdrclient_buffer_gpu(const gdrclient_buffer *buffer);
+gdrclient_route gdrclient_buffer_route(const gdrclient_buffer *buffer);
+/* Whether the driver marks the memory for GPUDirect RDMA. True for host memory. */
+bool gdrclient_buffer_is_rdma_capable(const gdrclient_buffer *buffer);
+/* Of the export that it was imported from or last published as; 0 if neither. */
+uint64_t gdrclient_buffer_generation(const gdrclient_buffer *buffer);
+/* An imported buffer's metadata, or NULL. It is the publisher's word, so check it before use. */
+const void *gdrclient_buffer_metadata(const gdrclient_buffer *buffer, size_t *ret_size);
+
+/* Copy from and to host memory, and return when the copy is done. On a GPU they use the device's
+ * primary context, and keep it until the buffer is released. */
+int gdrclient_buffer_write(gdrclient_buffer *buffer, size_t offset, const void *from, size_t size,
+                           gdrclient_error **error);
+int gdrclient_buffer_read(gdrclient_buffer *buffer, size_t offset, void *to, size_t size,
+                          gdrclient_error **error);
+
+/* Lists. Their strings last as long as they do. An index past the end gives NULL, 0 or false. */
+
+/* The exports in the client's space, by name. */
+int gdrclient_list(gdrclient *client, gdrclient_exports **ret, gdrclient_error **error);
+void gdrclient_exports_free(gdrclient_exports *exports);
+size_t gdrclient_exports_count(const gdrclient_exports *exports);
+const char *gdrclient_exports_name(const gdrclient_exports *exports, size_t index);
+uint64_t gdrclient_exports_size(const gdrclient_exports *exports, size_t index);
+/* NULL for host memory. */
+const char *gdrclient_exports_gpu(const gdrclient_exports *exports, size_t index);
+uint64_t gdrclient_exports_generation(const gdrclient_exports *exports, size_t index);
+bool gdrclient_exports_is_persistent(const gdrclient_exports *exports, size_t index);
+
+/* The GPUs that this process sees; the index is the ordinal. Needs no daemon. The list is empty if
+ * the driver shows it none, and the result is -ENODEV if there is no driver. */
+int gdrclient_list_gpus(gdrclient_gpus **ret, gdrclient_error **error);
+void gdrclient_gpus_free(gdrclient_gpus *gpus);
+size_t gdrclient_gpus_count(const gdrclient_gpus *gpus);
+/* "GPU-..." or, for a MIG instance, "MIG-...". */
+const char *gdrclient_gpus_uuid(const gdrclient_gpus *gpus, size_t index);
+const char *gdrclient_gpus_pci(const gdrclient_gpus *gpus, size_t index);
+
+/* The NICs that `device` should use, nearest first. Empty if the node has no active one. */
+int gdrclient_list_nics(gdrclient *client, int device, gdrclient_nics **ret,
+                        gdrclient_error **error);
+void gdrclient_nics_free(gdrclient_nics *nics);
+size_t gdrclient_nics_count(const gdrclient_nics *nics);
+/* As ibv_get_device_name() gives it. */
+const char *gdrclient_nics_name(const gdrclient_nics *nics, size_t index);
+/* Its first active port; 0 if that is unknown. */
+unsigned gdrclient_nics_port(const gdrclient_nics *nics, size_t index);
+/* "PIX", "PXB", "PHB", "NODE", "SYS" or "unknown". */
+const char *gdrclient_nics_path(const gdrclient_nics *nics, size_t index);
+/* Whether GPUDirect RDMA works for the pair: "yes", "degraded", "no" or "unknown". */
+const char *gdrclient_nics_verdict(const gdrclient_nics *nics, size_t index);
+/* Whether "dmabuf" or "peermem" is known to work for the pair. */
+bool gdrclient_nics_has_method(const gdrclient_nics *nics, size_t index, const char *method);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

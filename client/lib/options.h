@@ -1,0 +1,23 @@
+#pragma once
+
+#include "client/lib/gdrclient.h"
+#include "common/text.h"
+
+struct gdrclient_options {
+    char *socket_path;
+    enum {
+        KEY_FROM_ENVIRONMENT,
+        KEY_GIVEN,
+        KEY_NONE,
+    } key_source;
+    Text key;
+    bool is_persistent;
+    uint64_t idle_limit_ms;
+    bool is_exclusive;
+    Text metadata;
+    int64_t timeout_ms;
+    uint64_t newer_than;
+    uint64_t generation;
+};
+
+const gdrclient_options *options_or_defaults(const gdrclient_options *options);

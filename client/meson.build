@@ -1,0 +1,66 @@
+client_objects = static_library(
+  'client',
+  files(
+    'lib/alloc.c',
+    'lib/buffer.c',
+    'lib/client.c',
+    'lib/connection.c',
+    'lib/devices.c',
+    'lib/errors.c',
+    'lib/export_list.c',
+    'lib/gpu_list.c',
+    'lib/gpu_memory.c',
+    'lib/host_memory.c',
+    'lib/import.c',
+    'lib/key.c',
+    'lib/locate.c',
+    'lib/nic_list.c',
+    'lib/options.c',
+    'lib/publish.c',
+  ),
+  dependencies: [proto_dependency, threads],
+  pic: true,
+)
+client_internals = declare_dependency(
+  link_with: client_objects,
+  dependencies: [proto_dependency, threads],
+)
+
+symbol_map = meson.current_source_dir() / 'lib' / 'gdrclient.map'
+libgdrclient = shared_library(
+  'gdrclient',
+  link_whole: client_objects,
+  dependencies: [proto_dependency, threads],
+  link_args: '-Wl,--version-script=' + symbol_map,
+  link_depends: symbol_map,
+  version: '1.0.0',
+  install: true,
+)
+gdrclient = declare_dependency(link_with: libgdrclient, include_directories: 'lib')
+install_headers('lib/gdrclient.h')
+
+# Not made from the target, which would list what is linked in and hidden as a requirement.
+import('pkgconfig').generate(
+  name: 'gdrclient',
+  description: 'Share GPU memory through gdrd, and ask which NICs a GPU should use',
+  libraries: ['-L${libdir}', '-lgdrclient'],
+)
+
+examples = []
+foreach name : ['publisher', 'importer']
+  examples += executable('example-' + name, 'examples' / name + '.c', dependencies: gdrclient)
+endforeach
+
+gdrctl_sources = files(
+  'gdrctl/main.c',
+  'gdrctl/node_commands.c',
+  'gdrctl/output.c',
+  'gdrctl/report_devices.c',
+  'gdrctl/report_findings.c',
+  'gdrctl/report_pairs.c',
+  'gdrctl/session.c',
+  'gdrctl/snapshot_command.c',
+  'gdrctl/space_commands.c',
+  'gdrctl/table.c',
+  'gdrctl/transfer_commands.c',
+)

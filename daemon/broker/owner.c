@@ -1,0 +1,130 @@
+#include "daemon/broker/owner.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "common/clock.h"
+
+/* For what cannot be waited on: cgroups, and processes before Linux 5.3. */
+#define POLL_INTERVAL_MS 1000
+
+struct Owner {
+    LIST_ENTRY(Owner) link;
+    Owners *owners;
+    size_t references;
+    struct event *event;
+    pid_t pid;
+    uint64_t start_time;
+    int pidfd;
+    char *cgroup_folder;
+    ino_t cgroup_inode;
+};
+
+void owner_unref(Owner *owner) {
+    if (!owner || --owner->references > 0)
+        return;
+    LIST_REMOVE(owner, link);
+    if (owner->event)
+        event_free(owner->event);
+    fd_close(&owner->pidfd);
+    free(owner->cgroup_folder);
+    free(owner);
+}
+
+/* A look that fails for another reason proves nothing, and must not cost a tenant its memory. */
+static bool has_ended(const Owner *owner) {
+    struct stat status;
+    if (owner->cgroup_folder)
+        return stat(owner->cgroup_folder, &status) < 0 ? errno == ENOENT
+                                                       : status.st_ino != owner->cgroup_inode;
+    if (owner->pidfd >= 0)
+        return true;
+    errno = 0;
+    return process_start_time(owner->pid) != owner->start_time &&
+           (errno == 0 || errno == ENOENT || errno == ESRCH);
+}
+
+static void on_event(evutil_socket_t fd, short what, void *context) {
+    (void)fd, (void)what;
+    Owner *owner = context;
+    if (!has_ended(owner))
+        return;
+    owner->references++;
+    owner->owners->ended(owner->owners->context, owner);
+    owner_unref(owner);
+}
+
+/* Takes what `description` holds. */
+static int add_owner(Owners *owners, Owner *description, Owner **ret, Error *error) {
+    Owner *owner = malloc(sizeof *owner);
+    if (!owner) {
+        fd_close(&description->pidfd);
+        free(description->cgroup_folder);
+        return error_set_no_memory(error);
+    }
+    *owner = *description;
+    owner->owners = owners;
+    owner->references = 1;
+    LIST_INSERT_HEAD(&owners->all, owner, link);
+
+    bool polls = owner->pidfd < 0;
+    struct timeval interval = timeval_from_ms(POLL_INTERVAL_MS);
+    owner->event = event_new(owners->loop, owner->pidfd, polls ? EV_PERSIST : EV_READ | EV_PERSIST,
+                             on_event, owner);
+    if (!owner->event || event_add(owner->event, polls ? &interval : NULL) < 0) {
+        owner_unref(owner);
+        return error_set_no_memory(error);
+    }
+    *ret = owner;
+    return 0;
+}
+
+int owner_of_process(Owners *owners, const Identity *identity, Owner **ret, Error *error) {
+    if (identity->pidfd < 0 && identity->start_time == 0)
+        return error_set(error, ERROR_UNKNOWN_CALLER,
+                         "Publish it as persistent, or run gdrd in the host's PID namespace.",
+                         "cannot tie the export to the calling process: %s", identity->problem);
+    Owner *owner;
+    LIST_FOREACH (owner, &owners->all, link)
+        if (owner->start_time != 0 && owner->start_time == identity->start_time &&
+            owner->pid == identity->pid) {
+            owner->references++;
+            *ret = owner;
+            return 0;
+        }
+
+    Owner description = {.pid = identity->pid, .start_time = identity->start_time, .pidfd = -1};
+    if (identity->pidfd >= 0 &&
+        (description.pidfd = fcntl(identity->pidfd, F_DUPFD_CLOEXEC, 3)) < 0)
+        return error_set_errno(error, errno, "watch the publishing process");
+    return add_owner(owners, &description, ret, error);
+}
+
+static bool find_cgroup_folder(const Workload *workload, Text *folder, struct stat *status) {
+    const char *controllers = text_string(&workload->controllers);
+    const char *mount = string_or(string_after(controllers, "name="), controllers);
+    /* Beside cgroup v1, the v2 hierarchy is mounted one level down. */
+    if (mount[0] == '\0' && access("/sys/fs/cgroup/cgroup.controllers", F_OK) < 0)
+        mount = "unified";
+    text_printf(folder, "/sys/fs/cgroup/%s%s", mount, text_string(&workload->cgroup));
+    return !folder->failed && stat(folder->data, status) == 0;
+}
+
+int owner_of_workload(Owners *owners, const Workload *workload, Owner **ret, Error *error) {
+    AUTO_TEXT folder = {0};
+    struct stat status;
+    *ret = NULL;
+    if (workload->cgroup.length == 0 || !find_cgroup_folder(workload, &folder, &status))
+        return 0;
+    Owner *owner;
+    LIST_FOREACH (owner, &owners->all, link)
+        if (owner->cgroup_inode == status.st_ino &&
+            string_equal(owner->cgroup_folder, folder.data)) {
+            owner->references++;
+            *ret = owner;
+            return 0;
+        }
+    Owner description = {.pidfd = -1, .cgroup_inode = status.st_ino};
+    description.cgroup_folder = MOVE(folder.data);
+    return add_owner(owners, &description, ret, error);
+}

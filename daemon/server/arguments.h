@@ -1,0 +1,14 @@
+/* gdrd's command line. */
+#pragma once
+
+#include "daemon/server/scanner.h"
+
+typedef struct {
+    const char *socket_paths[2]; /* by SocketRole; NULL for the default */
+    bool is_for_user;
+    bool serves_stdin;
+    ScanSettings scan;
+} Arguments;
+
+/* Returns 1 if it has printed the help or the version, and nothing more is to be done. */
+int arguments_parse(Arguments *arguments, int argc, char **argv, Error *error);

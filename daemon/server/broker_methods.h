@@ -1,0 +1,14 @@
+/* The methods of io.gdrd.broker that have files of their own, and what they share. */
+#pragma once
+
+#include "daemon/server/dispatch.h"
+
+MethodHandler method_stage;
+MethodHandler method_publish;
+MethodHandler method_import;
+
+/* Finds the caller's space, and checks the parameter "name". */
+int call_get_space_and_name(const Call *call, Space *space, const char **ret_name, Error *error);
+/* Reads the same whether or not the name exists in another space. */
+int refuse_missing_export(const Space *space, const char *name, Error *error);
+const char *missing_export_remedy(const Space *space);

@@ -1,0 +1,10 @@
+/* The types of io.gdrd.node, written from facts and decisions. */
+#pragma once
+
+#include "daemon/doctor/diagnosis.h"
+#include "proto/writer.h"
+
+/* Each writes the fields of one reply. */
+void topology_write_json(const NodeFacts *node, const Assignment *assignment, Writer *writer);
+void diagnosis_write_json(const Diagnosis *diagnosis, Writer *writer);
+void assigned_nics_write_json(const Diagnosis *diagnosis, const Gpu *gpu, Writer *writer);

@@ -1,0 +1,173 @@
+#include "daemon/server/peer.h"
+
+#include <assert.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "daemon/broker/closer.h"
+#include "daemon/server/dispatch.h"
+#include "proto/error_reply.h"
+
+#define PEERS_MAX 4096
+#define REPLY_BUFFER_KEPT_MAX (16 * KIB)
+
+static void on_event(evutil_socket_t fd, short what, void *context);
+
+static void watch_for(Peer *peer, PeerWatch watch) {
+    /* While a call waits, input may lie unread. An edge still tells when the client goes. */
+    static const short flags[] = {
+        [WATCH_INPUT] = EV_READ, [WATCH_OUTPUT] = EV_WRITE, [WATCH_HANGUP] = EV_READ | EV_ET};
+    if (peer->watch == watch)
+        return;
+    event_del(peer->event);
+    event_assign(peer->event, peer->call.server->loop, peer->stream.fd,
+                 (short)(flags[watch] | EV_PERSIST), on_event, peer);
+    peer->is_broken |= event_add(peer->event, NULL) < 0;
+    peer->watch = watch;
+}
+
+static void send_reply(Call *call) {
+    Peer *peer = call->peer;
+    Error error;
+    int r = call->is_oneway ? 0 : stream_send(&peer->stream, &call->reply, &call->reply_fds);
+    if (r < 0 && r != -EPIPE && !stream_has_output(&peer->stream)) {
+        error_format_errno(&error, r, "send gdrd's reply");
+        error_reply_write(&call->reply, &error);
+        r = stream_send(&peer->stream, &call->reply, NULL);
+    }
+    peer->is_broken |= r < 0;
+
+    message_release(&call->request);
+    call->reply_fds.count = 0;
+    if (call->reply.text.capacity > REPLY_BUFFER_KEPT_MAX)
+        writer_release(&call->reply);
+    if (peer->call_is_deferred) {
+        peer->call_is_deferred = false;
+        event_active(peer->event, EV_READ, 0);
+    }
+}
+
+void call_finish(Call *call) {
+    writer_end_message(&call->reply);
+    send_reply(call);
+}
+
+void call_fail(Call *call, const Error *error) {
+    call->reply_fds.count = 0;
+    error_reply_write(&call->reply, error);
+    send_reply(call);
+}
+
+uint64_t call_attach_fd(Call *call, int fd) {
+    assert(call->reply_fds.count < FDS_PER_MESSAGE);
+    call->reply_fds.fds[call->reply_fds.count] = fd;
+    return call->reply_fds.count++;
+}
+
+static void serve_one_call(Peer *peer) {
+    Call *call = &peer->call;
+    Error error;
+    call->is_oneway = false;
+    int r = stream_receive(&peer->stream, &call->request, &error);
+    if (r == -EAGAIN)
+        return;
+    if (r < 0) {
+        peer->is_ending = true;
+        if (r != -EPIPE)
+            call_fail(call, &error);
+        return;
+    }
+
+    call->parameters = field(call->request.json, "parameters");
+    call->is_oneway = field_is_true(call->request.json, "oneway");
+    writer_begin_reply(&call->reply, NULL);
+    r = dispatch_call(call, &error);
+    if (r == CALL_DEFERRED)
+        peer->call_is_deferred = true;
+    else if (r < 0)
+        call_fail(call, &error);
+    else
+        call_finish(call);
+}
+
+/* A client that has only shut down its sending side still wants its reply. */
+static bool has_hung_up(const Peer *peer) {
+    struct pollfd state = {.fd = peer->stream.fd};
+    return poll(&state, 1, 0) > 0 && (state.revents & (POLLHUP | POLLERR));
+}
+
+static bool is_free_for_a_call(const Peer *peer) {
+    return !peer->call_is_deferred && !peer->is_ending && !peer->is_broken &&
+           !stream_has_output(&peer->stream);
+}
+
+static void on_event(evutil_socket_t fd, short what, void *context) {
+    (void)fd, (void)what;
+    Peer *peer = context;
+    if (peer->call_is_deferred)
+        peer->is_broken |= has_hung_up(peer);
+    else if (!peer->is_broken)
+        peer->is_broken = stream_flush(&peer->stream) < 0;
+    /* The buffer holds a few KiB, which bounds how long one client keeps the loop. */
+    for (bool has_more = true; has_more && is_free_for_a_call(peer);) {
+        serve_one_call(peer);
+        has_more = stream_has_whole_message(&peer->stream);
+    }
+
+    if (stream_has_output(&peer->stream))
+        watch_for(peer, WATCH_OUTPUT);
+    else
+        watch_for(peer, peer->call_is_deferred ? WATCH_HANGUP : WATCH_INPUT);
+    if (peer->is_broken || (peer->is_ending && !stream_has_output(&peer->stream)))
+        peer_free(peer);
+}
+
+static void turn_away(int socket, const Error *error) {
+    AUTO(stream_close) Stream stream;
+    AUTO_WRITER reply = {0};
+    stream_init(&stream, socket, 0, closer_dispose);
+    error_reply_write(&reply, error);
+    (void)stream_send(&stream, &reply, NULL);
+}
+
+int peer_new(Server *server, int socket, SocketRole role, Error *error) {
+    bool is_full = role == SOCKET_WORKLOAD && server->peer_count >= PEERS_MAX;
+    Peer *peer = is_full ? NULL : calloc(1, sizeof *peer);
+    if (peer)
+        peer->event = event_new(server->loop, -1, 0, on_event, peer);
+    if (!peer || !peer->event) {
+        free(peer);
+        int r = is_full ? error_set(error, ERROR_LIMIT_REACHED, "Close unused clients, and retry.",
+                                    "gdrd has its limit of %d connections", PEERS_MAX)
+                        : error_set_no_memory(error);
+        turn_away(socket, error);
+        return r;
+    }
+    peer->role = role;
+    peer->call = (Call){.peer = peer, .server = server};
+    identity_read(&peer->identity, socket);
+    stream_init(&peer->stream, socket, REQUEST_BYTES_MAX, closer_dispose);
+    LIST_INSERT_HEAD(&server->peers, peer, link);
+    server->peer_count++;
+    watch_for(peer, WATCH_INPUT);
+    event_active(peer->event, EV_READ, 0);
+    return 0;
+}
+
+void peer_free(Peer *peer) {
+    Server *server = peer->call.server;
+    if (peer->call_is_deferred)
+        peer->call.cancel(&peer->call);
+    event_free(peer->event);
+    message_release(&peer->call.request);
+    writer_release(&peer->call.reply);
+    chunk_list_release(&peer->staged);
+    /* The client learns at once, however long the close waits its turn. */
+    shutdown(peer->stream.fd, SHUT_RDWR);
+    stream_close(&peer->stream);
+    identity_release(&peer->identity);
+    LIST_REMOVE(peer, link);
+    free(peer);
+    if (--server->peer_count == 0 && server->ends_with_last_peer)
+        event_base_loopbreak(server->loop);
+}

@@ -1,0 +1,176 @@
+/* io.gdrd.broker.Stage and Publish: all of a publisher's claims are checked here. */
+#include <inttypes.h>
+
+#include "common/hex.h"
+#include "daemon/broker/descriptor.h"
+#include "daemon/server/broker_methods.h"
+#include "daemon/server/export_json.h"
+
+#define IDLE_LIMIT_DEFAULT_MS (UINT64_C(24) * 60 * 60 * 1000)
+/* A century: as good as never, and safe to add to a time. */
+#define IDLE_LIMIT_MAX_MS (IDLE_LIMIT_DEFAULT_MS * 365 * 100)
+#define ATTACH_EACH "Attach one descriptor for each chunk, and give its index as 'fd'."
+
+int method_stage(Call *call, Error *error) {
+    json_object *chunks = field(call->parameters, "chunks");
+    if (array_length(chunks) > CHUNKS_PER_MESSAGE)
+        return error_set_invalid(error, "chunks", "Send further chunks with Stage.",
+                                 "a call can carry at most %d chunks", CHUNKS_PER_MESSAGE);
+    FOR_EACH_JSON (chunk, chunks) {
+        uint64_t size;
+        int *fd = message_find_fd(&call->request, chunk, "fd");
+        if (!fd || !field_uint(chunk, "size", &size))
+            return error_set_invalid(error, "chunks", ATTACH_EACH,
+                                     "a chunk lacks a size, or a descriptor of its own");
+        /* Which kind it must be is known only at Publish, but nothing else may be held till then.
+         */
+        int r = descriptor_check_chunk(*fd, error);
+        if (r == 0)
+            r = chunk_list_add(&call->peer->staged, fd, size, error);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
+static int check_host_chunks(const ChunkList *chunks, Error *error) {
+    for (size_t i = 0; i < chunks->count; i++) {
+        const Chunk *chunk = &chunks->items[i];
+        int r = descriptor_check_host_chunk(chunk->fd, chunk->size, error);
+        if (r < 0)
+            return r;
+        if (i + 1 < chunks->count && chunk->size % (uint64_t)getpagesize() != 0)
+            return error_set_invalid(error, "chunks", "Round the sizes up to whole pages.",
+                                     "chunks can be mapped end to end only if all but the last "
+                                     "fill whole pages");
+    }
+    return 0;
+}
+
+static int take_memory(Call *call, Export *export, Error *error) {
+    int r = method_stage(call, error);
+    if (r < 0)
+        return r;
+    export->chunks = call->peer->staged;
+    call->peer->staged = (ChunkList){0};
+    if (export->chunks.count == 0)
+        return error_set_invalid(error, "chunks", ATTACH_EACH, "the export has no chunk");
+
+    uint64_t total = export->chunks.total_size;
+    export->offset = field_uint_or(call->parameters, "offset", 0);
+    export->size = field_uint_or(call->parameters, "size", 0);
+    if (export->size > total || export->offset > total - export->size)
+        return error_set(error, ERROR_FALSE_CLAIM, "Give a range that lies within the chunks.",
+                         "%" PRIu64 " bytes at offset %" PRIu64 " do not fit in chunks of %" PRIu64
+                         " bytes",
+                         export->size, export->offset, total);
+
+    export->is_on_gpu = field_is(call->parameters, "kind", "cuda");
+    if (export->is_on_gpu)
+        return call_get_gpu(call, "gpu", &export->gpu, error);
+    if (!field_is(call->parameters, "kind", "host") || field(call->parameters, "gpu"))
+        return error_set_invalid(error, "kind", "Use 'cuda' with a GPU, or 'host' without one.",
+                                 "the kind of memory is not one that gdrd knows");
+    return check_host_chunks(&export->chunks, error);
+}
+
+static int take_metadata(Call *call, Export *export, Error *error) {
+    static const char remedy[] = "Send up to 4 KiB as 'hex', or a sealed memfd as 'fd' and 'size'.";
+    const json_object *metadata = field(call->parameters, "metadata");
+    if (!metadata)
+        return 0;
+    const char *hex = field_string(metadata, "hex");
+    if (hex && !field(metadata, "fd")) {
+        if (strlen(hex) > 2 * INLINE_METADATA_BYTES_MAX ||
+            hex_decode_string(hex, &export->metadata) < 0)
+            return error_set_invalid(
+                error, "metadata", remedy,
+                "the metadata is too long to be inline, or is not hexadecimal");
+        export->metadata_size = export->metadata.length;
+        return 0;
+    }
+    int *fd = message_find_fd(&call->request, metadata, "fd");
+    if (hex || !fd || !field_uint(metadata, "size", &export->metadata_size))
+        return error_set_invalid(error, "metadata", remedy, "the metadata is in neither form");
+    if (export->metadata_size > METADATA_BYTES_MAX)
+        return error_set(error, ERROR_LIMIT_REACHED, "Publish that much as an export of its own.",
+                         "metadata can have at most %" PRIu64 " bytes", METADATA_BYTES_MAX);
+    export->metadata_fd = fd_move(fd);
+    return descriptor_check_metadata(export->metadata_fd, export->metadata_size, error);
+}
+
+static int choose_lifetime(Call *call, const Space *space, Export *export, Error *error) {
+    Owners *owners = &call->server->registry.owners;
+    const Identity *identity = &call->peer->identity;
+    export->is_persistent = field_is_true(call->parameters, "persistent");
+    if (field_uint(call->parameters, "idle_limit_ms", &export->idle_limit_ms) &&
+        (!export->is_persistent || export->idle_limit_ms == 0))
+        return error_set_invalid(error, "idle_limit_ms", "Make the export persistent, or omit it.",
+                                 "an idle limit is a time above 0, for a persistent export");
+    export->idle_limit_ms = size_min(export->idle_limit_ms, IDLE_LIMIT_MAX_MS);
+    if (!export->is_persistent)
+        return owner_of_process(owners, identity, &export->owner, error);
+
+    int r =
+        space->is_keyed ? 0 : owner_of_workload(owners, &identity->workload, &export->owner, error);
+    if (!export->owner && export->idle_limit_ms == 0)
+        export->idle_limit_ms = IDLE_LIMIT_DEFAULT_MS;
+    return r;
+}
+
+/* Takes the export. */
+static int commit(Call *call, Export *export, Error *error) {
+    int r = registry_publish(&call->server->registry, export,
+                             field_is_true(call->parameters, "exclusive"), error);
+    if (r < 0) {
+        export_free(export);
+        return r;
+    }
+    reply_with_export(call, export);
+    return 0;
+}
+
+static void on_checked(Check *check, const Error *failure) {
+    Call *call = CALL_OF(check, publish.check);
+    Error error;
+    if (failure)
+        export_free(call->publish.export);
+    else if (commit(call, call->publish.export, &error) < 0)
+        failure = &error;
+    if (failure)
+        call_fail(call, failure);
+    else
+        call_finish(call);
+}
+
+static void cancel(Call *call) {
+    check_cancel(&call->publish.check);
+    export_free(call->publish.export);
+}
+
+int method_publish(Call *call, Error *error) {
+    Space space;
+    const char *name = NULL;
+    AUTO(export_free_indirect) Export *export = NULL;
+    int r = call_get_space_and_name(call, &space, &name, error);
+    if (r == 0)
+        r = export_new(space.name, name, &call->peer->identity, &export, error);
+    if (r == 0)
+        r = take_memory(call, export, error);
+    if (r == 0)
+        r = take_metadata(call, export, error);
+    if (r == 0)
+        r = choose_lifetime(call, &space, export, error);
+    if (r != 0)
+        return r;
+    if (!export->is_on_gpu)
+        return commit(call, MOVE(export), error);
+
+    call->publish.check = (Check){.chunks = &export->chunks, .done = on_checked};
+    r = checkers_submit(&call->server->checkers, &export->gpu, &call->publish.check, error);
+    if (r < 0)
+        return r;
+    call->publish.export = MOVE(export);
+    call->cancel = cancel;
+    return CALL_DEFERRED;
+}

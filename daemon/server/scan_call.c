@@ -1,0 +1,24 @@
+#include "daemon/server/scan_call.h"
+
+static void on_scanned(ScanWaiter *waiter, const Error *failure) {
+    Call *call = CALL_OF(waiter, scan.waiter);
+    Error error;
+    if (!failure && call->scan.resume && call->scan.resume(call, &error) < 0)
+        failure = &error;
+    if (failure)
+        call_fail(call, failure);
+    else
+        call_finish(call);
+}
+
+static void cancel(Call *call) {
+    scan_waiter_cancel(&call->scan.waiter);
+}
+
+int call_after_scan(Call *call, bool fresh, MethodHandler *resume, Error *error) {
+    call->scan.waiter.done = on_scanned;
+    call->scan.resume = resume;
+    call->cancel = cancel;
+    int r = scanner_wait(&call->server->scanner, &call->scan.waiter, fresh, error);
+    return r < 0 ? r : CALL_DEFERRED;
+}

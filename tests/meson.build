@@ -1,0 +1,6 @@
+subdir('standin')
+
+agent = executable(
+  'agent', 'support/agent.c', 'support/pattern.c',
+  dependencies: [gdrclient, proto_dependency],
+)

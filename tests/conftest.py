@@ -1,0 +1,88 @@
+import contextlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import BUILD, clean_environment, need_programs, need_root  # noqa: E402
+from support.containers import BUILD_INSIDE, CgroupBox, docker_cgroup, start_container  # noqa: E402
+from support.drivers import RealDriver, StandinDriver  # noqa: E402
+from support.programs import AGENT, Agent, Daemon  # noqa: E402
+
+
+@pytest.fixture
+def folder():
+    """Shorter than pytest's own, for sockets, and open to other users."""
+    path = Path(tempfile.mkdtemp(prefix="gdrd-"))
+    path.chmod(0o755)
+    yield path
+    shutil.rmtree(path)
+
+
+@pytest.fixture
+def cleanup(folder):
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def driver(folder):
+    """The stand-in, unless tests/gpu/run asks for the real one."""
+    return RealDriver() if os.environ.get("GDRD_TEST_DRIVER") == "real" else StandinDriver(folder)
+
+
+@pytest.fixture
+def start_daemon(folder, cleanup, driver):
+    def start(*words, env=None, prefix=()):
+        daemon = Daemon(folder, *words, env=driver.environment() | (env or {}), prefix=prefix)
+        cleanup.callback(daemon.stop)
+        return daemon
+
+    return start
+
+
+@pytest.fixture
+def daemon(start_daemon):
+    return start_daemon()
+
+
+@pytest.fixture
+def start_agent(folder, cleanup, driver):
+    """Starts a workload, already connected unless `connect` is false."""
+
+    def start(connect=True, prefix=(), **env):
+        env = driver.environment() | {"GDRD_SOCKET": folder / "run/gdrd.sock"} | env
+        agent = Agent([*prefix, BUILD / AGENT], clean_environment(**env))
+        cleanup.callback(agent.stop)
+        if connect:
+            agent("open")
+        return agent
+
+    return start
+
+
+class ContainerHost:
+    def __init__(self, cleanup, driver, start_daemon):
+        need_root()
+        need_programs("runc", "unshare", "findmnt")
+        self.cleanup, self.driver, self.box = cleanup, driver, CgroupBox()
+        cleanup.callback(self.box.remove)
+        self.daemon = start_daemon(prefix=self.box.prefix)
+
+    def start(self, uid, cgroup=None, **env):
+        nodes = Path("/dev").glob("nvidia*") if self.driver.is_real else []
+        devices = [node for node in nodes if node.is_char_device()]
+        env = self.driver.environment(BUILD_INSIDE) | env
+        agent = start_container(self.box, self.daemon, uid, cgroup or docker_cgroup(), env, devices)
+        self.cleanup.callback(agent.stop)
+        agent("open")
+        return agent
+
+
+@pytest.fixture
+def containers(cleanup, driver, start_daemon):
+    return ContainerHost(cleanup, driver, start_daemon)

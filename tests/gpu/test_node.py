@@ -1,0 +1,41 @@
+"""What gdrd says of the GPUs, held against what the driver's own tool says."""
+
+from pathlib import Path
+
+from support import MIB, eventually
+from support.programs import gdrctl_json
+
+
+def test_gpus_agree_with_the_driver(daemon, driver, start_agent):
+    topo = daemon.json("topo")
+    listed = {gpu["uuid"]: gpu["pci"] for gpu in topo["gpus"]}
+    assert listed.items() >= driver.gpus().items()
+    assert topo["driver"]["version"] == driver.version()
+    assert all(gpu["shareable"] for gpu in topo["gpus"] if gpu["uuid"] in driver.gpus())
+    assert start_agent()("gpus")["gpus"] == driver.gpus()
+
+
+def test_a_gpu_is_found_by_the_callers_ordinal(daemon, start_agent):
+    agent = start_agent()
+    uuid = next(iter(agent("gpus")["gpus"]))
+    assigned = next(gpu["nics"] for gpu in daemon.json("topo")["gpus"] if gpu["uuid"] == uuid)
+    assert list(agent("nics", 0)["nics"]) == assigned
+
+
+def test_an_idle_daemon_uses_no_gpu_memory(start_daemon, driver, start_agent):
+    baseline = driver.used_memory()
+    daemon = start_daemon()
+    agent = start_agent()
+    agent.share("short-lived", 0, MIB)
+    assert driver.used_memory() > baseline
+    agent.stop()
+    eventually(lambda: not daemon.helpers(), "the checker has ended")
+    eventually(lambda: driver.used_memory() <= baseline, "all the memory is back")
+    maps = Path(f"/proc/{daemon.process.pid}/maps").read_text()
+    assert not any(name in maps for name in ("libcuda", "libnvidia", "libibverbs"))
+
+
+def test_a_live_snapshot_replays_to_the_same_answers(daemon, folder):
+    daemon.gdrctl("snapshot", folder / "saved")
+    for command in ("topo", "doctor"):
+        assert gdrctl_json("--root", folder / "saved", command) == daemon.json(command)

@@ -1,0 +1,124 @@
+/* Creating, exporting and importing memory. */
+#include "tests/standin/cuda_allocations.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+int standin_create_memfd(const StandinGpu *gpu, size_t size, bool is_rdma_capable) {
+    char name[96];
+    snprintf(name, sizeof name, STANDIN_MEMFD_PREFIX "%s:%zu:%s",
+             gpu_uuid_format(&gpu->instance).text, size, is_rdma_capable ? "rdma" : "plain");
+    AUTO_CLOSE int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0 || ftruncate(fd, (off_t)size) < 0 ||
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
+        return -1;
+    return fd_move(&fd);
+}
+
+static CudaResult add_allocation(Allocation allocation, CudaHandle *ret) {
+    Allocation *copy = allocation.fd >= 0 ? malloc(sizeof *copy) : NULL;
+    if (!copy)
+        return CUDA_OPERATING_SYSTEM;
+    *copy = allocation;
+    memcpy(ret, &copy, sizeof *ret);
+    return CUDA_OK;
+}
+
+CudaResult cuMemGetAllocationGranularity(size_t *granularity,
+                                         const CudaAllocationProperties *properties, int option) {
+    (void)properties, (void)option;
+    *granularity = STANDIN_GRANULARITY;
+    return standin_state();
+}
+
+CudaResult cuMemCreate(CudaHandle *handle, size_t size, const CudaAllocationProperties *properties,
+                       unsigned long long flags) {
+    const StandinGpu *gpu = standin_gpu(properties->location.id);
+    if (!gpu)
+        return standin_state() == CUDA_OK ? CUDA_INVALID_DEVICE : standin_state();
+    if (!gpu->has_vmm)
+        return CUDA_NOT_SUPPORTED;
+    bool is_rdma_capable = properties->flags.rdma_capable;
+    if (flags != 0 || size == 0 || size % STANDIN_GRANULARITY != 0 ||
+        (is_rdma_capable && !gpu->has_rdma))
+        return CUDA_INVALID_VALUE;
+    if (properties->handle_types & CUDA_HANDLE_FABRIC)
+        return CUDA_NOT_PERMITTED; /* there is no IMEX channel */
+    if (size > STANDIN_GPU_MEMORY)
+        return CUDA_OUT_OF_MEMORY;
+    return add_allocation((Allocation){.fd = standin_create_memfd(gpu, size, is_rdma_capable),
+                                       .size = size,
+                                       .gpu = gpu,
+                                       .handle_types = properties->handle_types,
+                                       .is_rdma_capable = is_rdma_capable},
+                          handle);
+}
+
+CudaResult cuMemRelease(CudaHandle handle) {
+    if (standin_state() != CUDA_OK)
+        return standin_state();
+    close(allocation_of(handle)->fd);
+    free(allocation_of(handle));
+    return CUDA_OK;
+}
+
+CudaResult cuMemExportToShareableHandle(void *shareable, CudaHandle handle, int type,
+                                        unsigned long long flags) {
+    const Allocation *allocation = allocation_of(handle);
+    if (standin_state() != CUDA_OK)
+        return standin_state();
+    if (flags != 0 || allocation->is_imported || !(allocation->handle_types & type))
+        return CUDA_INVALID_VALUE;
+    *(int *)shareable = fcntl(allocation->fd, F_DUPFD_CLOEXEC, 3);
+    return *(int *)shareable >= 0 ? CUDA_OK : CUDA_OPERATING_SYSTEM;
+}
+
+static const StandinGpu *find_gpu_in_name(const char *name) {
+    const Machine *machine = machine_get();
+    FOR_EACH (gpu, machine->gpus, machine->count)
+        if (strstr(name, gpu_uuid_format(&gpu->instance).text))
+            return gpu;
+    return NULL;
+}
+
+CudaResult cuMemImportFromShareableHandle(CudaHandle *handle, void *shareable, int type) {
+    CudaResult result = standin_state();
+    if (result == CUDA_OK)
+        result = machine_fault("cuMemImportFromShareableHandle");
+    if (result != CUDA_OK)
+        return result;
+    int fd = (int)(intptr_t)shareable;
+    char path[32];
+    char name[128] = "";
+    struct stat status;
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    if (type != CUDA_HANDLE_POSIX_FD || readlink(path, name, sizeof name - 1) < 0 ||
+        !string_after(name, "/memfd:" STANDIN_MEMFD_PREFIX) || fstat(fd, &status) < 0)
+        return CUDA_UNKNOWN;
+    /* Hidden by CUDA_VISIBLE_DEVICES is no obstacle, but a missing device node is. */
+    const StandinGpu *gpu = find_gpu_in_name(name);
+    if (!gpu || !gpu->is_openable)
+        return CUDA_INVALID_DEVICE;
+    if (gpu->instance.is_mig && standin_ordinal(gpu) < 0)
+        return CUDA_NOT_SUPPORTED;
+    return add_allocation((Allocation){.fd = fcntl(fd, F_DUPFD_CLOEXEC, 3),
+                                       .size = (size_t)status.st_size,
+                                       .gpu = gpu,
+                                       .handle_types = type,
+                                       .is_rdma_capable = strstr(name, ":rdma") != NULL,
+                                       .is_imported = true},
+                          handle);
+}
+
+CudaResult cuMemGetAllocationPropertiesFromHandle(CudaAllocationProperties *properties,
+                                                  CudaHandle handle) {
+    const Allocation *allocation = allocation_of(handle);
+    *properties = (CudaAllocationProperties){
+        .type = CUDA_ALLOCATION_PINNED,
+        .handle_types = allocation->handle_types,
+        .location = {CUDA_LOCATION_DEVICE, standin_ordinal(allocation->gpu)},
+        .flags.rdma_capable = allocation->is_rdma_capable};
+    return standin_state();
+}

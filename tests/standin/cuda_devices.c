@@ -1,0 +1,218 @@
+/* Which GPUs a process sees, and its contexts. */
+#include <stdio.h>
+
+#include "tests/standin/libcuda.h"
+
+#define CONTEXT_STACK_MAX 16
+
+struct CudaContext {
+    _Atomic int references;
+};
+
+static _Atomic pid_t initialized_by;
+static const StandinGpu *visible[STANDIN_GPUS_MAX];
+static int visible_count;
+static CudaContext contexts[STANDIN_GPUS_MAX];
+static _Thread_local CudaContext *stack[CONTEXT_STACK_MAX];
+static _Thread_local int stack_depth;
+
+/* Numbers count the GPUs that the process can open. */
+static const StandinGpu *find_named(const char *word) {
+    const Machine *machine = machine_get();
+    GpuUuid uuid;
+    bool is_uuid = gpu_uuid_parse(word, &uuid) == 0;
+    char *end = NULL;
+    long wanted = strtol(word, &end, 10);
+    FOR_EACH (gpu, machine->gpus, machine->count)
+        if (gpu->is_openable &&
+            (is_uuid ? gpu_uuid_equal(&uuid, &gpu->instance) : end != word && wanted-- == 0))
+            return gpu;
+    return NULL;
+}
+
+static void find_visible(void) {
+    const char *list =
+        string_or(getenv("CUDA_VISIBLE_DEVICES"), "0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15");
+    AUTO_FREE char *copy = strdup(list);
+    char *rest = copy;
+    int count = 0;
+    /* The list ends at its first bad entry. */
+    for (const char *word; count < STANDIN_GPUS_MAX && (word = strsep(&rest, ","));)
+        if ((visible[count] = find_named(word)))
+            count++;
+        else
+            break;
+    visible_count = count;
+}
+
+CudaResult standin_state(void) {
+    return initialized_by == getpid() ? CUDA_OK : CUDA_NOT_INITIALIZED;
+}
+
+CudaResult cuInit(unsigned flags) {
+    (void)flags;
+    if (initialized_by != 0)
+        return standin_state();
+    CudaResult fault = machine_fault("cuInit");
+    if (fault != CUDA_OK)
+        return fault;
+    char own_folder[32];
+    char target[32] = "";
+    snprintf(own_folder, sizeof own_folder, "%d", getpid());
+    if (readlink("/proc/self", target, sizeof target - 1) < 0 || !string_equal(target, own_folder))
+        return CUDA_OPERATING_SYSTEM;
+    find_visible();
+    if (visible_count == 0)
+        return CUDA_NO_DEVICE;
+    /* What a process costs on each GPU for as long as it lives. */
+    for (int i = 0; i < visible_count; i++)
+        standin_create_memfd(visible[i], 4 * MIB, false);
+    initialized_by = getpid();
+    return CUDA_OK;
+}
+
+const StandinGpu *standin_gpu(CudaDevice ordinal) {
+    return standin_state() == CUDA_OK && ordinal >= 0 && ordinal < visible_count ? visible[ordinal]
+                                                                                 : NULL;
+}
+
+CudaDevice standin_ordinal(const StandinGpu *gpu) {
+    for (int ordinal = 0; ordinal < visible_count; ordinal++)
+        if (visible[ordinal] == gpu)
+            return ordinal;
+    return -1;
+}
+
+static CudaResult check_device(CudaDevice device) {
+    if (standin_state() != CUDA_OK)
+        return standin_state();
+    return standin_gpu(device) ? CUDA_OK : CUDA_INVALID_DEVICE;
+}
+
+CudaResult cuDriverGetVersion(int *version) {
+    *version = 13000;
+    return CUDA_OK;
+}
+
+CudaResult cuGetErrorName(CudaResult result, const char **name) {
+    static const char *const names[CUDA_UNKNOWN + 1] = {
+        [CUDA_OK] = "CUDA_SUCCESS",
+        [CUDA_INVALID_VALUE] = "CUDA_ERROR_INVALID_VALUE",
+        [CUDA_OUT_OF_MEMORY] = "CUDA_ERROR_OUT_OF_MEMORY",
+        [CUDA_NOT_INITIALIZED] = "CUDA_ERROR_NOT_INITIALIZED",
+        [CUDA_NO_DEVICE] = "CUDA_ERROR_NO_DEVICE",
+        [CUDA_INVALID_DEVICE] = "CUDA_ERROR_INVALID_DEVICE",
+        [CUDA_INVALID_CONTEXT] = "CUDA_ERROR_INVALID_CONTEXT",
+        [CUDA_OPERATING_SYSTEM] = "CUDA_ERROR_OPERATING_SYSTEM",
+        [CUDA_NOT_PERMITTED] = "CUDA_ERROR_NOT_PERMITTED",
+        [CUDA_NOT_SUPPORTED] = "CUDA_ERROR_NOT_SUPPORTED",
+        [CUDA_SYSTEM_NOT_READY] = "CUDA_ERROR_SYSTEM_NOT_READY",
+        [CUDA_DRIVER_MISMATCH] = "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH",
+        [CUDA_UNKNOWN] = "CUDA_ERROR_UNKNOWN",
+    };
+    *name = result >= 0 && result <= CUDA_UNKNOWN ? names[result] : NULL;
+    return *name ? CUDA_OK : CUDA_INVALID_VALUE;
+}
+
+CudaResult cuDeviceGetCount(int *count) {
+    *count = visible_count;
+    return standin_state();
+}
+
+CudaResult cuDeviceGet(CudaDevice *device, int ordinal) {
+    *device = ordinal;
+    return check_device(ordinal);
+}
+
+CudaResult cuDeviceGetAttribute(int *value, int attribute, CudaDevice device) {
+    const StandinGpu *gpu = standin_gpu(device);
+    if (!gpu)
+        return check_device(device);
+    if (attribute == CUDA_ATTRIBUTE_VMM || attribute == CUDA_ATTRIBUTE_POSIX_FD ||
+        attribute == CUDA_ATTRIBUTE_FABRIC)
+        *value = gpu->has_vmm;
+    else if (attribute == CUDA_ATTRIBUTE_VMM_GDR || attribute == CUDA_ATTRIBUTE_GDR ||
+             attribute == CUDA_ATTRIBUTE_DMABUF)
+        *value = gpu->has_rdma;
+    else
+        return CUDA_INVALID_VALUE;
+    return CUDA_OK;
+}
+
+CudaResult cuDeviceGetName(char *name, int size, CudaDevice device) {
+    snprintf(name, (size_t)size, "Stand-in GPU");
+    return check_device(device);
+}
+
+CudaResult cuDeviceGetPCIBusId(char *address, int size, CudaDevice device) {
+    const StandinGpu *gpu = standin_gpu(device);
+    if (gpu)
+        snprintf(address, (size_t)size, "%04X:%02X:%02X.%X", gpu->pci.domain, gpu->pci.bus,
+                 gpu->pci.device, gpu->pci.function);
+    return check_device(device);
+}
+
+CudaResult cuDeviceGetUuid(uint8_t *uuid, CudaDevice device) {
+    const StandinGpu *gpu = standin_gpu(device);
+    if (gpu)
+        memcpy(uuid, gpu->uuid.bytes, sizeof gpu->uuid.bytes);
+    return check_device(device);
+}
+
+CudaResult cuDeviceGetUuid_v2(uint8_t *uuid, CudaDevice device) {
+    const StandinGpu *gpu = standin_gpu(device);
+    if (gpu)
+        memcpy(uuid, gpu->instance.bytes, sizeof gpu->instance.bytes);
+    return check_device(device);
+}
+
+CudaResult cuDeviceTotalMem_v2(size_t *bytes, CudaDevice device) {
+    *bytes = STANDIN_GPU_MEMORY;
+    return check_device(device);
+}
+
+CudaResult cuDevicePrimaryCtxRetain(CudaContext **context, CudaDevice device) {
+    if (!standin_gpu(device))
+        return check_device(device);
+    *context = &contexts[device];
+    contexts[device].references++;
+    return CUDA_OK;
+}
+
+CudaResult cuDevicePrimaryCtxRelease_v2(CudaDevice device) {
+    if (!standin_gpu(device))
+        return check_device(device);
+    if (contexts[device].references == 0)
+        return CUDA_INVALID_CONTEXT;
+    contexts[device].references--;
+    return CUDA_OK;
+}
+
+CudaResult cuCtxPushCurrent_v2(CudaContext *context) {
+    if (!context || stack_depth == CONTEXT_STACK_MAX)
+        return CUDA_INVALID_VALUE;
+    stack[stack_depth++] = context;
+    return standin_state();
+}
+
+CudaResult cuCtxPopCurrent_v2(CudaContext **context) {
+    if (stack_depth == 0)
+        return CUDA_INVALID_CONTEXT;
+    *context = stack[--stack_depth];
+    return CUDA_OK;
+}
+
+CudaResult cuCtxGetCurrent(CudaContext **context) {
+    *context = stack_depth > 0 ? stack[stack_depth - 1] : NULL;
+    return standin_state();
+}
+
+CudaDevice standin_current_device(void) {
+    const CudaContext *context = stack_depth > 0 ? stack[stack_depth - 1] : NULL;
+    return context && context->references > 0 ? (CudaDevice)(context - contexts) : -1;
+}
+
+CudaResult cuStreamSynchronize(void *stream) {
+    (void)stream;
+    return standin_current_device() >= 0 ? CUDA_OK : CUDA_INVALID_CONTEXT;
+}

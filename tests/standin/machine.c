@@ -1,0 +1,52 @@
+#include "tests/standin/machine.h"
+
+#include <pthread.h>
+#include <signal.h>
+
+#include "common/io.h"
+
+static Machine machine;
+
+static void parse_gpu(char *description) {
+    StandinGpu gpu = {.has_rdma = true, .has_vmm = true, .has_p2p = true};
+    const char *uuid = strsep(&description, " ");
+    if (machine.count == STANDIN_GPUS_MAX || gpu_uuid_parse(uuid, &gpu.uuid) < 0 ||
+        pci_address_parse(strsep(&description, " "), &gpu.pci) < 0)
+        return;
+    const char *openable = getenv("STANDIN_OPENABLE");
+    gpu.is_openable = !openable || strstr(openable, uuid);
+    gpu.instance = gpu.uuid;
+    for (const char *trait; (trait = strsep(&description, " "));) {
+        gpu.has_rdma &= !string_equal(trait, "no-rdma");
+        gpu.has_vmm &= !string_equal(trait, "no-vmm");
+        gpu.has_p2p &= !string_equal(trait, "no-p2p");
+        gpu_uuid_parse(string_after(trait, "mig="), &gpu.instance);
+    }
+    machine.gpus[machine.count++] = gpu;
+}
+
+static void parse_machine(void) {
+    AUTO_FREE char *copy = strdup(string_or(getenv("STANDIN_GPUS"), ""));
+    char *rest = copy;
+    for (char *description; (description = strsep(&rest, ";"));)
+        parse_gpu(description);
+}
+
+const Machine *machine_get(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, parse_machine);
+    return &machine;
+}
+
+int machine_fault(const char *function) {
+    AUTO_TEXT order = {0};
+    const char *path = getenv("STANDIN_FAULTS");
+    if (!path || file_read_all(path, KIB, &order) < 0)
+        return 0;
+    const char *action = string_after(string_after(text_string(&order), function), " ");
+    while (string_after(action, "hang"))
+        pause();
+    if (string_after(action, "crash"))
+        raise(SIGKILL);
+    return action ? (int)strtol(action, NULL, 10) : 0;
+}

@@ -1,0 +1,21 @@
+# Never installed. Built without sanitizers, like real drivers, so that Python can load them too.
+standin_base = files(
+  '../../common/errno_name.c', '../../common/hex.c', '../../common/io.c', '../../common/text.c',
+  '../../proto/gpu_uuid.c', '../../proto/pci_address.c', 'machine.c',
+)
+standin_sources = {
+  'cuda': files('cuda_allocations.c', 'cuda_devices.c', 'cuda_mappings.c'),
+  'nvidia-ml': files('nvml.c'),
+  'ibverbs': files('verbs.c'),
+}
+standins = []
+foreach name, sources : standin_sources
+  standins += shared_library(
+    name, sources, standin_base,
+    include_directories: top,
+    dependencies: [threads, verbs_headers],
+    c_args: '-fno-sanitize=all',
+    link_args: ['-fno-sanitize=all', '-Wl,-Bsymbolic'],
+    soversion: '1',
+  )
+endforeach

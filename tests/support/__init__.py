@@ -1,0 +1,47 @@
+"""What the tests share: where the build is, and how to wait and skip."""
+
+import os
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("GDRD_TEST_BUILD", SOURCE / "build")).resolve()
+IS_SANITIZED = os.environ.get("GDRD_TEST_SANITIZED") == "1"
+MIB = 1 << 20
+GIB = 1 << 30
+HOST, ANYWHERE = -1, -2
+
+
+def cannot_run(reason):
+    """CI must run everything, so there a missing tool is a failure."""
+    if os.environ.get("CI"):
+        pytest.fail(f"cannot run: {reason}")
+    pytest.skip(reason)
+
+
+def need_programs(*names):
+    for name in names:
+        if not shutil.which(name):
+            cannot_run(f"{name} is not installed")
+
+
+def need_root():
+    if os.geteuid() != 0:
+        cannot_run("it needs root")
+
+
+def eventually(condition, what, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.02)
+    return result
+
+
+def clean_environment(**changes):
+    """The caller's own gdrd and key must play no part. None removes a variable."""
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("GDRD_", "STANDIN_"))}
+    return {k: str(v) for k, v in (inherited | changes).items() if v is not None}

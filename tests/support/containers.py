@@ -1,0 +1,101 @@
+"""Containers that share with the host only its system folders, read-only, and gdrd's socket folder.
+
+Each has its own PID, IPC, network, UTS and mount namespaces, /tmp and /dev/shm."""
+
+import contextlib
+import json
+import os
+import secrets
+import subprocess
+from pathlib import Path
+
+from support import BUILD, IS_SANITIZED, SOURCE, cannot_run, clean_environment, eventually
+from support.programs import AGENT, Agent
+
+BUILD_INSIDE = "/gdrd"
+SYSTEM_FOLDERS = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/sys"]
+
+
+class CgroupBox:
+    """A cgroup subtree that those started in it see as the root, so that tests can use the paths
+    of real runtimes without touching the host's."""
+
+    def __init__(self):
+        mounts = subprocess.run(["findmnt", "-nt", "cgroup2", "-o", "TARGET"], capture_output=True)
+        if not mounts.stdout:
+            cannot_run("cgroup v2 is not mounted")
+        self.path = Path(mounts.stdout.decode().split()[0]) / f"gdrd-test-{secrets.token_hex(4)}"
+        try:
+            self.path.mkdir()
+        except OSError as error:
+            cannot_run(f"cannot make a cgroup: {error}")
+        self.prefix = [SOURCE / "tests/support/enter-cgroup-box", self.path]
+
+    def remove(self):
+        def is_gone():
+            for folder, _, _ in os.walk(self.path, topdown=False):
+                with contextlib.suppress(OSError):
+                    os.rmdir(folder)
+            return not self.path.exists()
+
+        eventually(is_gone, "the test's cgroups are empty")
+
+
+def docker_cgroup():
+    return f"/docker/{secrets.token_hex(32)}"
+
+
+def bind(source, target, mode):
+    return {
+        "destination": str(target),
+        "type": "bind",
+        "source": str(source),
+        "options": ["bind", mode],
+    }
+
+
+def runtime_spec(daemon, uid, cgroup, env, devices):
+    mounts = [{"destination": "/proc", "type": "proc", "source": "proc"}]
+    mounts += [
+        {"destination": d, "type": "tmpfs", "source": "tmpfs"} for d in ("/dev", "/dev/shm", "/tmp")
+    ]
+    folders = [folder for folder in SYSTEM_FOLDERS if os.path.exists(folder)]
+    folders += [f for f in env.get("LD_LIBRARY_PATH", "").split(":") if os.path.isdir(f)]
+    mounts += [bind(folder, folder, "ro") for folder in folders]
+    mounts += [bind(BUILD, BUILD_INSIDE, "ro"), bind(daemon.socket.parent, "/run/gdrd", "ro")]
+    mounts += [bind(device, device, "rw") for device in devices]
+    allowed = [
+        {"allow": True, "type": "c", "major": os.major(n), "minor": os.minor(n), "access": "rw"}
+        for n in (device.stat().st_rdev for device in devices)
+    ]
+    if IS_SANITIZED:
+        env = env | {"ASAN_OPTIONS": "detect_leaks=0"}  # its tracer cannot attach to PID 1
+    return {
+        "ociVersion": "1.0.2",
+        "root": {"path": "rootfs", "readonly": True},
+        "hostname": "container",
+        "process": {
+            "user": {"uid": uid, "gid": uid},
+            "args": [f"{BUILD_INSIDE}/{AGENT}"],
+            "env": [f"{name}={value}" for name, value in env.items()],
+            "cwd": "/",
+            "capabilities": {},
+            "noNewPrivileges": True,
+        },
+        "mounts": mounts,
+        "linux": {
+            "cgroupsPath": cgroup,
+            "resources": {"devices": allowed},
+            "namespaces": [{"type": kind} for kind in ("pid", "ipc", "network", "uts", "mount")],
+        },
+    }
+
+
+def start_container(box, daemon, uid, cgroup, env, devices):
+    """Runs the agent under runc. It finds gdrd at the default path."""
+    name = secrets.token_hex(6)
+    bundle = daemon.folder / name
+    (bundle / "rootfs").mkdir(parents=True)
+    (bundle / "config.json").write_text(json.dumps(runtime_spec(daemon, uid, cgroup, env, devices)))
+    runc = ["runc", "--root", daemon.folder / "runc", "run", "--bundle", bundle, name]
+    return Agent([*box.prefix, *runc], clean_environment())

@@ -1,0 +1,71 @@
+"""Reads the .varlink files, so that tests can hold replies to them."""
+
+import functools
+import re
+
+from support import SOURCE
+
+BASIC = {"string": str, "int": int, "bool": bool}
+
+
+def parse_type(tokens):
+    token = tokens.pop(0)
+    if token in ("?", "[]", "[string]"):
+        return (token, parse_type(tokens))
+    if token != "(":
+        return ("name", token)
+    members = {}
+    while (name := tokens.pop(0)) != ")":
+        if name == ",":
+            continue
+        members[name] = None
+        if tokens[0] == ":":
+            tokens.pop(0)
+            members[name] = parse_type(tokens)
+    return ("enum" if None in members.values() else "struct", members)
+
+
+@functools.cache
+def interface(name):
+    """Maps (keyword, name) to a type; for a method, to its input and output."""
+    text = re.sub(r"#.*", "", (SOURCE / f"proto/{name}.varlink").read_text())
+    tokens = re.findall(r"\[string\]|\[\]|->|[\w.]+|\S", text)
+    assert tokens[:2] == ["interface", name]
+    del tokens[:2]
+    members = {}
+    while tokens:
+        key = (tokens.pop(0), tokens.pop(0))
+        members[key] = parse_type(tokens)
+        if key[0] == "method":
+            assert tokens.pop(0) == "->"
+            members[key] = (members[key], parse_type(tokens))
+    return members
+
+
+def check(value, declared, members, where):
+    kind, inner = declared
+    if kind == "?":
+        if value is not None:
+            check(value, inner, members, where)
+    elif kind in ("[]", "[string]"):
+        assert type(value) is (list if kind == "[]" else dict), where
+        for item in value if kind == "[]" else value.values():
+            check(item, inner, members, where)
+    elif kind == "enum":
+        assert value in inner, f"{where}: {value!r}"
+    elif kind == "struct":
+        assert set(value) <= set(inner), f"{where} has undeclared fields: {value}"
+        for name, member in inner.items():
+            check(value.get(name), member, members, f"{where}.{name}")
+    elif inner in BASIC:
+        assert type(value) is BASIC[inner], f"{where}: {value!r}"
+    else:
+        check(value, members["type", inner], members, where)
+
+
+def check_reply(method, reply):
+    full_name = reply.get("error", method)
+    interface_name, _, name = full_name.rpartition(".")
+    members = interface(interface_name)
+    declared = members["error", name] if "error" in reply else members["method", name][1]
+    check(reply["parameters"], declared, members, full_name)

@@ -1,0 +1,68 @@
+#include "tests/support/pattern.h"
+
+#include "common/cuda_driver.h"
+
+#define BLOCK_WORDS (2U << 20)
+
+static Cuda cuda;
+static uint64_t expected[BLOCK_WORDS];
+static uint64_t found[BLOCK_WORDS];
+
+static bool start_cuda(void) {
+    Error error;
+    return cuda_load(&cuda, SEARCH_LOADER_PATH, &error) == 0 && cuda_initialize(&cuda, &error) == 0;
+}
+
+static bool push_context(int device) {
+    CudaContext *context = NULL;
+    return start_cuda() && cuda.cuDevicePrimaryCtxRetain(&context, device) == CUDA_OK &&
+           cuda.cuCtxPushCurrent_v2(context) == CUDA_OK;
+}
+
+static bool copy_block(char *address, size_t size, bool is_on_gpu, bool is_write) {
+    if (!is_on_gpu)
+        return memcpy(is_write ? address : (char *)found, is_write ? (char *)expected : address,
+                      size);
+    if (!is_write)
+        return cuda.cuMemcpyDtoH_v2(found, (uintptr_t)address, size) == CUDA_OK;
+    return cuda.cuMemcpyHtoD_v2((uintptr_t)address, expected, size) == CUDA_OK &&
+           cuda.cuStreamSynchronize(NULL) == CUDA_OK;
+}
+
+static int walk(gdrclient_buffer *buffer, uint64_t seed, bool is_write) {
+    int device = gdrclient_buffer_device(buffer);
+    if (!buffer || (device >= 0 && !push_context(device)))
+        return -ENODEV;
+    char *address = gdrclient_buffer_address(buffer);
+    size_t size = gdrclient_buffer_size(buffer);
+    int r = 1;
+    for (size_t at = 0; r == 1 && at < size; at += sizeof expected) {
+        size_t step = size_min(size - at, sizeof expected);
+        for (size_t i = 0; i * sizeof(uint64_t) < step; i++)
+            expected[i] = (at / sizeof(uint64_t) + i + 1) * UINT64_C(0x9e3779b97f4a7c15) + seed;
+        if (!copy_block(address + at, step, device >= 0, is_write))
+            r = -EIO;
+        else if (!is_write && memcmp(found, expected, step) != 0)
+            r = 0;
+    }
+    CudaContext *context = NULL;
+    if (device >= 0)
+        cuda.cuCtxPopCurrent_v2(&context);
+    return r;
+}
+
+int pattern_fill(gdrclient_buffer *buffer, uint64_t seed) {
+    int r = walk(buffer, seed, true);
+    return r < 0 ? r : 0;
+}
+
+int pattern_matches(gdrclient_buffer *buffer, uint64_t seed) {
+    return walk(buffer, seed, false);
+}
+
+uintptr_t pattern_current_context(bool push) {
+    CudaContext *context = NULL;
+    if (push ? push_context(0) : start_cuda())
+        cuda.cuCtxGetCurrent(&context);
+    return (uintptr_t)context;
+}

@@ -5,7 +5,9 @@
 #include <signal.h>
 #include <spawn.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 
+#include "common/clock.h"
 #include "common/text.h"
 #include "config.h"
 
@@ -80,4 +82,11 @@ int program_take_socket(void) {
         dup2(nothing, STDOUT_FILENO) < 0)
         return negative_errno();
     return fd_move(&socket);
+}
+
+void program_await_children(void) {
+    uint64_t deadline = now_ms() + 1000;
+    for (pid_t ended; (ended = waitpid(-1, NULL, WNOHANG)) >= 0 && now_ms() < deadline;)
+        if (ended == 0)
+            usleep(500);
 }

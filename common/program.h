@@ -12,3 +12,7 @@ int program_start(const char *const *arguments, pid_t *ret_pid, int *ret_socket,
 
 /* In a program so started: moves that socket out of the way of libraries that print. */
 int program_take_socket(void);
+
+/* Collects child processes as they end, so that none is left a zombie under a PID 1 that does not.
+ * Gives up after a second, since a child can be stuck in a driver. */
+void program_await_children(void);

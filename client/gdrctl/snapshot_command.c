@@ -62,7 +62,7 @@ static int write_entry(int root, const char *path, const json_object *entry) {
         int r = hex_decode_string(hex, &bytes);
         return r < 0 ? r : write_file(folder, name, bytes.data, bytes.length);
     }
-    if (field(entry, "error"))
+    if (field(entry, "unreadable"))
         return 0;
     return mkdirat(folder, name, 0777) < 0 ? negative_errno() : 0;
 }
@@ -78,8 +78,8 @@ static int write_entries(const char *folder, json_object *entries, Error *error)
         int r = write_entry(root, path, entry);
         if (r < 0)
             return error_set_errno(error, r, "write the snapshot's %s", path);
-        if (field(entry, "error"))
-            writer_string(&failed, path, field_string(entry, "error"));
+        if (field(entry, "unreadable"))
+            writer_string(&failed, path, field_string(entry, "unreadable"));
     }
     writer_end_message(&failed);
     text_append(&failed.text, "\n");

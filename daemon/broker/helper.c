@@ -10,7 +10,6 @@
 #include "proto/socket_path.h"
 
 #define MESSAGE_BYTES_MAX (32 * MIB)
-#define MESSAGES_PER_TURN 256
 
 struct Helper {
     LIST_ENTRY(Helper) link;
@@ -53,7 +52,8 @@ void helper_free(Helper *helper) {
 static void on_readable(evutil_socket_t fd, short what, void *context) {
     (void)fd, (void)what;
     Helper *helper = context;
-    for (int turn = 0; turn < MESSAGES_PER_TURN; turn++) {
+    /* One read a turn, so that clients are served meanwhile. */
+    do {
         AUTO_MESSAGE message = {0};
         Error error;
         int r = stream_receive(&helper->stream, &message, &error);
@@ -69,15 +69,7 @@ static void on_readable(evutil_socket_t fd, short what, void *context) {
         if (was_freed)
             return;
         helper->was_freed = NULL;
-    }
-    /* Go on after the clients have had their turn. */
-    struct timeval at_once = {0};
-    event_add(helper->readable, &at_once);
-}
-
-static void on_turn(evutil_socket_t fd, short what, void *context) {
-    event_remove_timer(((Helper *)context)->readable);
-    on_readable(fd, what, context);
+    } while (stream_has_whole_message(&helper->stream));
 }
 
 static void on_deadline(evutil_socket_t fd, short what, void *context) {
@@ -98,7 +90,7 @@ static int helper_new(struct event_base *loop, int socket, HelperHandler *handle
     stream_init(&helper->stream, socket, MESSAGE_BYTES_MAX, closer_dispose);
     helper->handler = handler;
     helper->context = context;
-    helper->readable = event_new(loop, socket, EV_READ | EV_PERSIST, on_turn, helper);
+    helper->readable = event_new(loop, socket, EV_READ | EV_PERSIST, on_readable, helper);
     helper->deadline = evtimer_new(loop, on_deadline, helper);
     if (!helper->readable || !helper->deadline || event_add(helper->readable, NULL) < 0) {
         helper_free(helper);

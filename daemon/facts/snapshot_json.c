@@ -19,7 +19,7 @@ void entry_write_json(const Entry *entry, Writer *writer) {
     writer_begin_object(writer, NULL);
     writer_string(writer, "path", text_string(&path));
     if (entry->kind == ENTRY_UNREADABLE) {
-        writer_string(writer, "error", errno_name(entry->error));
+        writer_string(writer, "unreadable", errno_name(entry->error));
     } else if (entry->kind == ENTRY_LINK) {
         writer_string(writer, "target", entry->data);
     } else if (entry->kind == ENTRY_FILE) {
@@ -37,7 +37,7 @@ int snapshot_add_json(Snapshot *snapshot, const json_object *json) {
     if (!entry)
         return -EINVAL;
 
-    const char *error = field_string(json, "error");
+    const char *error = field_string(json, "unreadable");
     const char *target = field_string(json, "target");
     const char *text = field_string(json, "text");
     const char *hex = field_string(json, "hex");

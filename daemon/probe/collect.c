@@ -53,8 +53,6 @@ static void collect_pci_branch(FileReader *reader, Entry *entry) {
         PciAddress address;
         if (pci_address_parse(entry->name, &address) < 0)
             continue;
-        if (entry_child(entry, "numa_node"))
-            return;
         file_reader_read_all(reader, entry,
                              PATHS("vendor", "device", "class", "subsystem_vendor",
                                    "subsystem_device", "numa_node", "max_link_speed",

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 
 #include "common/clock.h"
+#include "common/program.h"
 #include "daemon/probe/answers.h"
 #include "proto/snapshot_format.h"
 
@@ -136,7 +137,6 @@ json_object *drivers_probe(unsigned timeout_s, int private_fd) {
             record_fault(probes, children[i].name, &error);
     gather(children, probes, now_ms() + UINT64_C(1000) * timeout_s);
 
-    /* They are not waited for: one that is stuck in the kernel would hold up the answer. */
     error_format(&error, ERROR_DRIVER_FAILED, WEDGED_REMEDY,
                  "the library did not answer within %u s", timeout_s);
     FOR_EACH_ELEMENT (child, children) {
@@ -146,5 +146,6 @@ json_object *drivers_probe(unsigned timeout_s, int private_fd) {
         record_fault(probes, child->name, &error);
         stream_close(&child->stream);
     }
+    program_await_children();
     return probes;
 }

@@ -76,6 +76,7 @@ static void daemon_release(Daemon *daemon) {
             event_free(*event);
     event_base_free(server->loop);
     closer_stop();
+    program_await_children();
 }
 
 /* Returns how many sockets systemd passed. */

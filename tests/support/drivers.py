@@ -64,7 +64,7 @@ class StandinDriver:
     def used_memory(self):
         """The stand-in's memfds that this test's processes have open or mapped."""
         sizes = {}
-        for process in self._own_processes():
+        for process in self.own_processes():
             with contextlib.suppress(OSError):
                 for line in (process / "maps").read_text().splitlines():
                     if found := re.search(r"standin-gpu:[\w-]+:(\d+)", line):
@@ -75,7 +75,7 @@ class StandinDriver:
                             sizes[fd.stat().st_ino] = fd.stat().st_size
         return sum(sizes.values())
 
-    def _own_processes(self):
+    def own_processes(self):
         for process in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
                 if bytes(self.faults) in (process / "environ").read_bytes():

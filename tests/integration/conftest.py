@@ -1,0 +1,7 @@
+import pytest
+from support.nodes import Node
+
+
+@pytest.fixture
+def node(folder):
+    return Node(folder / "node")

@@ -1,0 +1,100 @@
+"""The probe on a live host, with stand-in drivers that answer, refuse, hang or crash."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import eventually, need_programs, need_root
+from support.drivers import GPU_A
+
+
+def probes(daemon):
+    with daemon.connect() as connection:
+        entries = connection.call("io.gdrd.node.GetSnapshot")["entries"]
+    return json.loads(next(entry["text"] for entry in entries if entry["path"] == "probes.json"))
+
+
+def test_the_answers_of_all_three_libraries_are_merged(start_daemon):
+    nics = "a=EBADF;b=EOPNOTSUPP;c=closed"
+    found = probes(start_daemon(env={"STANDIN_NICS": nics, "CUDA_VISIBLE_DEVICES": ""}))
+    assert found["nics"] == {
+        "a": {"open": "ok", "dmabuf_probe": "EBADF"},
+        "b": {"open": "ok", "dmabuf_probe": "EOPNOTSUPP"},
+        "c": {"open": "EPERM"},
+    }
+    expected = {
+        "uuid": GPU_A,
+        "dmabuf": True,
+        "fabric_create": "CUDA_ERROR_NOT_PERMITTED",
+        "fabric_state": 3,
+    }
+    assert found["gpus"]["0000:19:00.0"].items() >= expected.items()
+    assert found["libraries"] == {"cuda": {}, "nvml": {}, "verbs": {}}
+
+
+@pytest.mark.parametrize(
+    ("fault", "severity", "cause"),
+    [
+        ("hang", "warning", "within 2 s"),
+        ("crash", "warning", "crashed"),
+        ("803", "info", "differ in version"),
+    ],
+)
+def test_a_failing_driver_costs_only_its_own_answers(start_daemon, driver, fault, severity, cause):
+    driver.faults.write_text(f"cuInit {fault}")
+    daemon = start_daemon("--scan-timeout", 2, env={"STANDIN_NICS": "a=EBADF"})
+    daemon.gdrctl("put", "meanwhile", "-", "--host")
+    finding = next(f for f in daemon.json("doctor")["findings"] if f["code"] == "probe-failed")
+    assert finding["severity"] == severity and cause in finding["evidence"][0]
+    assert probes(daemon)["nics"]["a"]["open"] == "ok"
+
+    def shareable():
+        return next(g["shareable"] for g in daemon.json("topo")["gpus"] if g["uuid"] == GPU_A)
+
+    assert shareable() is None
+    driver.faults.unlink()
+    daemon.gdrctl("rescan")
+    assert shareable() is True
+
+
+def test_a_nic_that_hangs_keeps_what_is_known_of_the_others(start_daemon, driver):
+    driver.faults.write_text("b hang")
+    found = probes(start_daemon("--scan-timeout", 2, env={"STANDIN_NICS": "a=EBADF;b=EBADF"}))
+    assert list(found["nics"]) == ["a"] and found["libraries"]["verbs"]["fault"]
+
+
+def test_driver_libraries_are_loaded_without_privilege(start_daemon, driver):
+    need_root()
+    driver.faults.write_text("cuInit hang")
+    daemon = start_daemon()
+
+    def process_with_libcuda():
+        return next((p for p in driver.own_processes() if has_libcuda(p)), None)
+
+    def has_libcuda(process):
+        try:
+            return "libcuda" in (process / "maps").read_text()
+        except OSError:
+            return False
+
+    process = eventually(process_with_libcuda, "the probe has loaded libcuda")
+    status = (process / "status").read_text()
+    assert re.search(r"CapPrm:\s+0+\n", status) and re.search(r"NoNewPrivs:\s+1", status)
+    daemon.stop()
+    eventually(lambda: not has_libcuda(process), "the probe has ended with gdrd")
+
+
+def test_the_pci_tree_agrees_with_hwloc(daemon):
+    """On this machine's own network adapters, of which a guest may have none."""
+    need_programs("lstopo-no-graphics")
+    xml = subprocess.check_output(["lstopo-no-graphics", "--whole-io", "--of", "xml"], text=True)
+    by_hwloc = set(re.findall(r'pci_busid="([^"]+)" pci_type="02', xml))
+    with daemon.connect() as connection:
+        entries = connection.call("io.gdrd.node.GetSnapshot")["entries"]
+    classes = [e for e in entries if e["path"].endswith("/class") and "text" in e]
+    folders = [Path("/", e["path"]).parent for e in classes if e["text"].startswith("0x02")]
+    assert {folder.name for folder in folders if len(folder.name) == 12} == by_hwloc
+    assert all(os.path.realpath(f"/sys/bus/pci/devices/{f.name}") == str(f) for f in folders)

@@ -1,0 +1,258 @@
+"""The wire: introspection, framing, and what no well-made client would send."""
+
+import fcntl
+import json
+import os
+import socket
+import tempfile
+
+import pytest
+from support import SOURCE, eventually
+from support.drivers import GPU_A
+from support.idl import interface
+from support.varlink import FIXED_SIZE, encode, memfd
+
+PUBLISH, LIST, IMPORT = (f"io.gdrd.broker.{name}" for name in ("Publish", "List", "Import"))
+PAGE = os.sysconf("SC_PAGESIZE")
+VALID = {"name": "x", "kind": "host", "size": PAGE, "chunks": [{"fd": 0, "size": PAGE}]}
+
+
+@pytest.fixture
+def wire(daemon):
+    """A connection, after which gdrd must still serve and hold no more than before."""
+    descriptors = daemon.idle_descriptors()
+    with daemon.connect() as connection:
+        yield connection
+    for name in daemon.names():
+        daemon.gdrctl("rm", name)
+    eventually(lambda: daemon.descriptors() == descriptors, "gdrd has closed everything")
+
+
+def test_introspection_matches_what_is_served(daemon):
+    with daemon.connect(admin=True) as connection:
+        names = connection.call("org.varlink.service.GetInfo")["interfaces"]
+        assert sorted(names) == sorted(file.stem for file in SOURCE.glob("proto/*.varlink"))
+        for name in names:
+            reply = connection.call("org.varlink.service.GetInterfaceDescription", interface=name)
+            assert reply["description"] == (SOURCE / f"proto/{name}.varlink").read_text()
+            for (keyword, method), declared in interface(name).items():
+                if keyword == "method":
+                    check_parameters(connection, f"{name}.{method}", declared[0][1])
+
+
+def check_parameters(connection, method, declared):
+    """With every parameter of its declared type, none is unknown or of the wrong type."""
+
+    def sample(kind, inner):
+        if kind == "?":
+            return sample(*inner)
+        return [] if kind == "[]" else {"int": 0, "bool": False, "Metadata": {}}.get(inner, "x")
+
+    reply = connection.exchange(method, **{name: sample(*kind) for name, kind in declared.items()})
+    message = reply["parameters"].get("message", "")
+    assert not any(words in message for words in ("has no parameter", "needs '", "has no method"))
+
+
+def test_node_replies_match_the_interface(start_daemon, node):
+    node.add_rails(2)
+    node.set_port("rail0", "down")
+    node.write("etc/gdrd/topology.xml", "")
+    with start_daemon("--root", node.save()).connect() as connection:
+        for method in ("GetTopology", "Diagnose", "GetSnapshot"):
+            assert connection.call(f"io.gdrd.node.{method}")
+        assert (
+            connection.call("io.gdrd.node.GetNics", gpu=node.gpus[0].uuid)["nics"][0]["name"]
+            == "rail1"
+        )
+        connection.fails("NoSuchGpu", "io.gdrd.node.GetNics", gpu=GPU_A, pci=node.gpus[0].address)
+
+
+def test_the_operators_methods_need_the_operator_socket(wire):
+    assert "io.gdrd.admin" not in wire.call("org.varlink.service.GetInfo")["interfaces"]
+    wire.fails("OperatorOnly", "io.gdrd.admin.ListExports")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"\0",
+        b"hello\0",
+        b"[]\0",
+        b'{"method":\0',
+        b"{}{}\0",
+        b'{"a":"\xff"}\0',
+        b'{"a":' * 99 + b"\0",
+        b" " * 70000,
+    ],
+    ids=range(8),
+)
+def test_a_broken_message_is_answered_and_ends_the_connection(wire, data):
+    wire.send(data, [memfd()])
+    reply = wire.receive()
+    assert reply["error"] == "io.gdrd.common.BadMessage" and reply["parameters"]["remedy"]
+    assert wire.receive() is None
+
+
+def test_too_many_descriptors(wire):
+    wire.send(encode(LIST), [memfd() for _ in range(253)])
+    assert "253 descriptors" in wire.receive()["parameters"]["message"]
+
+
+def test_descriptors_in_the_middle_of_a_message(wire):
+    wire.send(encode(LIST) + b'{"method"')
+    assert "exports" in wire.receive()["parameters"]
+    wire.send(b':"x.y"}\0', [memfd()])
+    assert "middle" in wire.receive()["parameters"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("message", "error"),
+    [
+        ({}, "InvalidParameter"),
+        ({"method": 1}, "InvalidParameter"),
+        ({"method": "no.such.Thing"}, "InterfaceNotFound"),
+        ({"method": "io.gdrd.broker.Nothing"}, "MethodNotFound"),
+        ({"method": LIST, "parameters": []}, "InvalidParameter"),
+        ({"method": LIST, "parameters": {"colour": 1}}, "InvalidParameter"),
+        ({"method": LIST, "parameters": {"key": 1}}, "InvalidParameter"),
+        ({"method": LIST, "parameters": {"key": ""}}, "BadKey"),
+        ({"method": LIST, "parameters": {"key": "zz" * 16}}, "BadKey"),
+        ({"method": IMPORT, "parameters": {"name": "x"}}, "NoSuchExport"),
+    ],
+)
+def test_a_bad_call_leaves_the_connection_usable(wire, message, error):
+    wire.send(json.dumps(message).encode() + b"\0", [memfd()])
+    assert wire.receive()["error"].endswith(error)
+    assert wire.call(LIST)["exports"] == []
+
+
+def reopened(fd, flags):
+    try:
+        return os.open(f"/proc/self/fd/{fd}", flags)
+    finally:
+        os.close(fd)
+
+
+def plain_file():
+    fd, path = tempfile.mkstemp()
+    os.unlink(path)
+    os.ftruncate(fd, PAGE)
+    return fd
+
+
+@pytest.mark.parametrize("claim", [{}, {"kind": "cuda", "gpu": GPU_A}], ids=["host", "cuda"])
+@pytest.mark.parametrize(
+    "make_fd",
+    [
+        plain_file,
+        lambda: os.open("/dev/zero", os.O_RDWR),
+        lambda: os.open("/", os.O_RDONLY),
+        lambda: socket.socket(socket.AF_UNIX).detach(),
+        lambda: memfd(size=PAGE, seals=0),
+        lambda: memfd(size=PAGE, seals=fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW),
+        lambda: memfd(size=PAGE, seals=FIXED_SIZE | fcntl.F_SEAL_WRITE),
+        lambda: reopened(memfd(size=PAGE), os.O_RDONLY),
+        lambda: reopened(memfd(size=PAGE), os.O_PATH),
+    ],
+    ids=[
+        "file",
+        "device",
+        "folder",
+        "socket",
+        "unsealed",
+        "sealable",
+        "unwritable",
+        "read-only",
+        "path",
+    ],
+)
+def test_a_wrong_kind_of_descriptor(wire, make_fd, claim):
+    wire.fails("BadDescriptor", PUBLISH, [make_fd()], **VALID | claim)
+
+
+@pytest.mark.parametrize(
+    ("change", "error"),
+    [
+        ({"size": PAGE + 1}, "FalseClaim"),
+        ({"offset": 1}, "FalseClaim"),
+        ({"offset": 2**62, "size": 2**62}, "FalseClaim"),
+        ({"chunks": [{"fd": 0, "size": 2 * PAGE}]}, "FalseClaim"),
+        ({"chunks": [{"fd": 0, "size": 0}]}, "FalseClaim"),
+        ({"size": -1}, "InvalidParameter"),
+        ({"size": 2**64 + 1}, "InvalidParameter"),
+        ({"size": 1.5}, "InvalidParameter"),
+        ({"chunks": []}, "InvalidParameter"),
+        ({"chunks": [None]}, "InvalidParameter"),
+        ({"chunks": [{"fd": 2, "size": PAGE}]}, "InvalidParameter"),
+        ({"chunks": VALID["chunks"] * 2}, "InvalidParameter"),
+        ({"name": ""}, "InvalidParameter"),
+        ({"name": "x" * 256}, "InvalidParameter"),
+        ({"name": "a\0b"}, "InvalidParameter"),
+        ({"name": "\x1b[2J"}, "InvalidParameter"),
+        ({"kind": "tape"}, "InvalidParameter"),
+        ({"kind": "cuda", "gpu": "0"}, "InvalidParameter"),
+        ({"metadata": {"hex": "f"}}, "InvalidParameter"),
+        ({"metadata": {"hex": "00" * 4097}}, "InvalidParameter"),
+        ({"metadata": {"fd": 1, "size": PAGE}}, "BadDescriptor"),
+    ],
+    ids=range(21),
+)
+def test_a_bad_publish_loses_nothing(wire, change, error):
+    good = wire.call(PUBLISH, [memfd(size=PAGE)], **VALID)["export"]
+    wire.fails(error, PUBLISH, [memfd(size=PAGE), memfd(size=PAGE)], **VALID | change)
+    assert wire.call(LIST)["exports"] == [good]
+
+
+def test_staged_chunks_go_with_a_failure_or_the_connection(wire):
+    stage = {"method": "io.gdrd.broker.Stage", "chunks": VALID["chunks"]}
+    wire.call(fds=[memfd(size=PAGE)], **stage)
+    wire.fails("InvalidParameter", PUBLISH, name="incomplete")
+    assert wire.call(PUBLISH, [memfd(size=PAGE)], **VALID)["export"]["chunk_count"] == 1
+    wire.call(fds=[memfd(size=PAGE)], **stage)
+
+
+def test_chunks_of_a_replaced_export_are_not_mixed_with_the_new(wire):
+    old = wire.call(PUBLISH, [memfd(size=PAGE)], **VALID)["export"]["generation"]
+    wire.fails("InvalidParameter", "io.gdrd.broker.GetChunks", name="x", generation=old, first=1)
+    wire.call(PUBLISH, [memfd(size=PAGE)], **VALID)
+    wire.fails("Superseded", "io.gdrd.broker.GetChunks", name="x", generation=old, first=0)
+
+
+def test_pipelined_calls_keep_their_own_descriptors(wire):
+    wire.send(encode(IMPORT, name="never", wait=True, timeout_ms=100))
+    for name in "abc":
+        wire.send(encode(LIST))
+        wire.send(encode(PUBLISH, **VALID | {"name": name}), [memfd(name.encode(), PAGE)])
+    assert ["error" in wire.receive() for _ in range(7)] == [True] + [False] * 6
+    for name in "abc":
+        wire.call(IMPORT, name=name)
+        assert os.pread(wire.received_fds[-1], 1, 0) == name.encode()
+
+
+def test_a_message_sent_byte_by_byte_and_a_oneway_call(wire):
+    wire.send(b'{"method":"io.gdrd.broker.Nothing","oneway":true}\0')
+    for byte in encode(LIST):
+        wire.send(bytes([byte]))
+    assert wire.receive()["parameters"]["exports"] == []
+
+
+def test_a_half_closed_client_gets_its_answer(wire):
+    wire.send(encode(IMPORT, name="never", wait=True, timeout_ms=50))
+    wire.socket.shutdown(socket.SHUT_WR)
+    assert wire.receive()["error"].endswith("WaitTimedOut")
+
+
+@pytest.mark.parametrize("half_closes", [False, True])
+def test_a_waiter_that_leaves_is_forgotten(wire, daemon, half_closes):
+    wire.send(encode(IMPORT, name="never", wait=True) + encode(LIST))
+    if half_closes:
+        wire.socket.shutdown(socket.SHUT_WR)
+    assert daemon.names() == []
+
+
+def test_a_client_that_does_not_read_holds_up_nobody_and_misses_nothing(wire, daemon):
+    wire.call(PUBLISH, [memfd(size=PAGE)], **VALID, metadata={"hex": "ab" * 4096})
+    wire.send(encode(IMPORT, name="x") * 200)
+    assert daemon.names() == ["x"]
+    assert all(wire.receive()["parameters"]["metadata"]["size"] == 4096 for _ in range(200))
+    assert len(wire.received_fds) == 200

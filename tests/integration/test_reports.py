@@ -1,0 +1,74 @@
+"""What gdrctl prints for people."""
+
+import os
+import pty
+import re
+import subprocess
+
+import pytest
+from support import BUILD, clean_environment
+from support.nodes import EFA
+from support.programs import gdrctl
+
+COMMANDS = ["status", "topo", "doctor"]
+
+
+def report(node, command):
+    return gdrctl("--root", node.save(), command, status=(0, 1)).text
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_large_sick_node_fits_100_columns(node, command):
+    node.add_rails(8, nics_each=4, ids=EFA, layer="Unknown")
+    node.set_port("rail5", "down")
+    node.gpus[2].probe["dmabuf"] = False
+    node.nics["rail30"].probe = None
+    text = report(node, command)
+    assert max(map(len, text.splitlines())) <= 100
+    assert all(re.search(rf"\b{name}\b", text) for name in node.nics)
+    assert "\x1b" not in text and " \n" not in text
+
+
+def test_status_is_one_screen(node):
+    node.add_rails(8, nics_each=4)
+    assert len(report(node, "status").splitlines()) <= 32
+
+
+def test_the_matrix_is_aligned_and_splits_when_too_wide(node):
+    node.add_rails(16)
+    blocks = [b.splitlines() for b in report(node, "topo").split("\n\n") if b.startswith("Path")]
+    assert len(blocks) == 2
+    for header, *rows in blocks:
+        for title in re.finditer(r"GPU(\d+)", header):
+            assert rows[int(title[1])][title.start() :].startswith("PIX*")
+
+
+def test_no_gpu_and_no_nic_are_plain_statements(node):
+    done = gdrctl("--root", node.root, "status")
+    assert "No NVIDIA GPU" in done.text and "No RDMA NIC" in done.text and not done.errors
+    assert set(node.severities().values()) == {"info"}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_names_from_the_host_stay_text(node, command):
+    switch = node.host_bridge().switch()
+    switch.bridge().gpu()
+    switch.bridge().nic('evil\x1b[2J"\\\u009b')
+    node.write("proc/sys/kernel/hostname", b"caf\xe9\x07")
+    assert not re.search("[\x07\x1b\x9b]", report(node, command))
+    assert node.ask(command)["pairs"][0]["nic"] == 'evil\x1b[2J"\\\u009b'
+
+
+@pytest.mark.parametrize(("env", "is_coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])
+def test_colour_only_on_a_terminal(node, env, is_coloured):
+    ours, theirs = pty.openpty()
+    environment = clean_environment(**{"TERM": "xterm", "NO_COLOR": None} | env)
+    subprocess.run(
+        [BUILD / "gdrctl", "--root", node.root, "status"],
+        stdout=theirs,
+        env=environment,
+        check=True,
+    )
+    os.close(theirs)
+    assert (b"\x1b[" in os.read(ours, 4096)) == is_coloured
+    os.close(ours)

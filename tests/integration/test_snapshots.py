@@ -1,0 +1,103 @@
+"""--root and snapshot."""
+
+import json
+import os
+import random
+
+import pytest
+from support.nodes import ACS
+from support.programs import gdrctl, gdrctl_json
+
+
+def answers(root):
+    return [gdrctl_json("--root", root, command) for command in ("status", "topo", "doctor")]
+
+
+def test_a_snapshot_replays_to_the_same_answers(node, folder):
+    node.add_rails(4)[1].nic_port.set_capabilities({ACS: 0x1D})
+    node.set_port("rail3", "down")
+    node.set_virtual(True)
+    node.write("run/nvidia-topologyd/virtualTopology.xml", b"<system>\xff")
+    (node.root / "var").mkdir()
+    (node.root / "var/run").symlink_to("/run")
+    unreadable = {"version": 1, "paths": {"sys/module": "EACCES"}}
+    node.write("unreadable.json", json.dumps(unreadable))
+
+    gdrctl("--root", node.save(), "snapshot", folder / "copy")
+    assert answers(folder / "copy") == answers(node.root)
+    assert json.loads((folder / "copy/unreadable.json").read_text()) == unreadable
+    assert (folder / "copy/var/run").resolve() == folder / "copy/run"
+    assert node.ask("topo")["driver"]["peermem"] is None
+    assert set(node.findings()) == {"acs-redirect", "port-down", "topology-file-unusable"}
+
+
+def test_a_snapshot_overwrites_nothing(node, folder):
+    (folder / "precious").mkdir()
+    (folder / "precious/file").write_text("keep")
+    refusal = gdrctl("--root", node.root, "snapshot", folder / "precious", status=2)
+    assert "not empty" in refusal.errors
+    assert os.listdir(folder / "precious") == ["file"]
+
+
+@pytest.mark.parametrize("target", ["/proc/sys/kernel/osrelease", "../" * 20 + "proc/version"])
+def test_links_stay_inside_the_root(node, target):
+    node.remove("proc/sys/kernel/hostname")
+    (node.root / "proc/sys/kernel/hostname").symlink_to(target)
+    assert node.ask("topo")["host"]["hostname"] == ("6.8.0" if target[0] == "/" else None)
+
+
+def test_the_live_host_plays_no_part(node, driver):
+    env = driver.environment() | {"GDRD_SOCKET": "/nowhere", "GDRD_KEY": "short"}
+    assert gdrctl_json("--root", node.root, "status", env=env, status=0)["gpus"] == []
+
+
+def test_a_missing_root_is_named(folder):
+    assert str(folder / "absent") in gdrctl("--root", folder / "absent", "topo", status=2).errors
+
+
+@pytest.mark.parametrize("content", ["", "{", "[]", '{"version": 2}', "\0"])
+def test_broken_probes_make_facts_unknown(node, content):
+    node.add_rails(1)
+    node.write("probes.json", content)
+    doctor = gdrctl_json("--root", node.root, "doctor", status=0)
+    assert doctor["pairs"][0]["gdr"] == "unknown"
+    assert any(finding["subjects"] == ["probes.json"] for finding in doctor["findings"])
+
+
+def test_a_broken_list_of_failed_reads_is_an_error(node):
+    node.write("unreadable.json", "{")
+    assert "unreadable.json" in gdrctl("--root", node.root, "topo", status=2).errors
+
+
+def make_huge(path):
+    with path.open("wb") as file:
+        file.truncate(1 << 36)
+
+
+DAMAGE = [
+    lambda path: None,
+    lambda path: path.write_bytes(b""),
+    lambda path: path.write_bytes(b"\xff\0\x1b[2J" * 999),
+    lambda path: path.write_text("-99999999999999999999999"),
+    lambda path: path.mkdir(),
+    lambda path: path.symlink_to(path.name),
+    lambda path: path.symlink_to("/"),
+    lambda path: path.symlink_to(".."),
+    os.mkfifo,
+    make_huge,
+]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_damaged_files_never_crash_or_hang(node, folder, seed):
+    node.add_rails(2)
+    node.save()
+    chance = random.Random(seed)
+    files = sorted(path for path in node.root.rglob("*") if path.is_file() or path.is_symlink())
+    for path in chance.sample(files, 25):
+        path.unlink()
+        chance.choice(DAMAGE)(path)
+    for command in ("status", "topo", "doctor"):
+        assert "\x1b" not in gdrctl("--root", node.root, command, status=(0, 1)).text
+    gdrctl("--root", node.root, "snapshot", folder / "copy")
+    assert answers(folder / "copy") == answers(node.root)

@@ -1,9 +1,57 @@
 subdir('standin')
 
-agent = executable(
-  'agent', 'support/agent.c', 'support/pattern.c',
-  dependencies: [gdrclient, proto_dependency],
-)
-
+missing = find_program('support/missing')
 cmocka = dependency('cmocka', required: false, include_type: 'system')
-executable('library-as-guest', 'integration/library_as_guest.c', include_directories: top, dependencies: [gdrclient, cmocka, threads])
+if not cmocka.found()
+  test('all', missing, args: 'cmocka (libcmocka-dev)')
+  subdir_done()
+endif
+
+foreach name : ['identifiers', 'workload']
+  program = executable(
+    'test-' + name, 'unit/test_' + name + '.c',
+    dependencies: [broker_dependency, cmocka],
+  )
+  test(name, program, suite: 'unit')
+endforeach
+
+nvidia_headers = ['-isystem', get_option('nvidia_headers')]
+has_nvidia_headers = (
+  cc.has_header_symbol('cuda.h', 'CU_MEM_HANDLE_TYPE_FABRIC', args: nvidia_headers)
+  and cc.has_header_symbol('nvml.h', 'nvmlGpuFabricInfo_v2', args: nvidia_headers)
+)
+if has_nvidia_headers
+  program = executable(
+    'test-driver-abi', 'unit/test_driver_abi.c',
+    c_args: nvidia_headers, include_directories: top, dependencies: cmocka,
+  )
+  test('driver-abi', program, suite: 'unit')
+else
+  test('driver-abi', missing, args: 'cuda.h and nvml.h 12.4+ (-Dnvidia_headers=DIR)', suite: 'unit')
+endif
+
+workloads = [
+  executable(
+    'agent', 'support/agent.c', 'support/pattern.c',
+    dependencies: [gdrclient, proto_dependency],
+  ),
+  executable(
+    'library-as-guest', 'integration/library_as_guest.c',
+    include_directories: top, dependencies: [gdrclient, cmocka, threads],
+  ),
+]
+
+foreach suite : ['integration', 'gpu']
+  test(
+    suite, find_program('support/pytest'),
+    args: ['-q', '--tb=short', meson.current_source_dir() / suite],
+    env: {
+      'GDRD_TEST_BUILD': meson.project_build_root(),
+      'GDRD_TEST_SANITIZED': get_option('b_sanitize') == 'none' ? '0' : '1',
+      'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1',
+    },
+    depends: programs + examples + standins + workloads,
+    suite: suite,
+    timeout: 900,
+  )
+endforeach

@@ -1,9 +1,22 @@
 #include "daemon/broker/export.h"
 
+#include <sys/resource.h>
+
 #include "daemon/broker/closer.h"
 #include "proto/wire_limits.h"
 
+/* Exports leave a quarter of the descriptors free, or nobody could connect to withdraw one. A new
+ * descriptor has the lowest free number, which therefore tells how full the table is. */
+static bool is_in_reserve(int fd) {
+    struct rlimit limit;
+    return getrlimit(RLIMIT_NOFILE, &limit) == 0 && (rlim_t)fd >= limit.rlim_cur / 4 * 3;
+}
+
 int chunk_list_add(ChunkList *list, int *fd, uint64_t size, Error *error) {
+    if (is_in_reserve(*fd))
+        return error_set(error, ERROR_LIMIT_REACHED,
+                         "Withdraw exports, or raise gdrd's limit on open files (LimitNOFILE=).",
+                         "gdrd holds as many descriptors as it can spare for exports");
     if (list->count == CHUNKS_PER_EXPORT)
         return error_set(error, ERROR_LIMIT_REACHED, "Use larger chunks, or several exports.",
                          "an export can have at most %d chunks", CHUNKS_PER_EXPORT);

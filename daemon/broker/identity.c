@@ -57,10 +57,17 @@ static int open_pidfd(Identity *identity, int socket) {
     return 0;
 }
 
+static const char *explain(Identity *identity, int result, const char *otherwise) {
+    if (result != -EMFILE && result != -ENFILE && result != -ENOMEM)
+        return otherwise;
+    identity->shortage = -result;
+    return "gdrd was short of descriptors or memory";
+}
+
 static const char *find_workload(Identity *identity, int socket) {
     int r = open_pidfd(identity, socket);
     if (r < 0)
-        return r == -EMFILE || r == -ENFILE ? "gdrd has run out of descriptors" : PROCESS_ENDED;
+        return explain(identity, r, PROCESS_ENDED);
     if (identity->pid == 0)
         return "the caller is outside gdrd's PID namespace";
 
@@ -74,12 +81,11 @@ static const char *find_workload(Identity *identity, int socket) {
     identity->start_time = start_time;
     /* A kernel without cgroups has no such file. */
     if (start_time == 0 || (r < 0 && r != -ENOENT))
-        return "gdrd cannot read the caller's files in /proc";
+        return explain(identity, r, "gdrd cannot read the caller's files in /proc");
     if (uid_is_unmapped(identity->uid))
         return "the caller's uid is not mapped in gdrd's user namespace";
-    if (workload_identify(text_string(&cgroups), identity->uid, &identity->workload) < 0)
-        return "gdrd has run out of memory";
-    return NULL;
+    r = workload_identify(text_string(&cgroups), identity->uid, &identity->workload);
+    return explain(identity, r, NULL);
 }
 
 void identity_read(Identity *identity, int socket) {

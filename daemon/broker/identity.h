@@ -11,6 +11,7 @@ typedef struct {
     uint64_t start_time; /* tells the process from a later one with its pid; 0 if unknown */
     Workload workload;
     const char *problem; /* why the workload is unknown, or NULL */
+    int shortage;        /* an errno, if that is for want of descriptors or memory in gdrd */
 } Identity;
 
 /* To be called at once after accept(), while the pid most likely still names the caller. */

@@ -39,6 +39,8 @@ int space_find(Space *space, const SpaceSalt *salt, const Identity *identity, co
                Error *error) {
     if (key_hex)
         return name_keyed_space(space, salt, key_hex, error);
+    if (identity->shortage != 0)
+        return error_set_errno(error, identity->shortage, "have gdrd identify this connection");
     if (identity->problem)
         return error_set(error, ERROR_UNKNOWN_CALLER,
                          "Use a key (GDRD_KEY), or run gdrd in the host's PID and user namespaces.",

@@ -1,6 +1,7 @@
 """The main job: memory passes between real containers that share only a socket folder and a key."""
 
 import pytest
+
 from support import HOST, MIB, eventually
 
 KEY = "a key that two containers hold"

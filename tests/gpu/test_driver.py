@@ -3,6 +3,7 @@
 import os
 
 import pytest
+
 from support.cuda import FABRIC, GRANULE, in_child
 
 INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, NO_DEVICE, INVALID_DEVICE = 1, 2, 3, 100, 101

@@ -4,6 +4,7 @@ import glob
 import os
 
 import pytest
+
 from support import ANYWHERE, HOST, MIB, eventually
 from support.cuda import GRANULE, in_child
 from support.varlink import memfd

@@ -1,6 +1,7 @@
 """Path classes, the compute fabric and the assignment."""
 
 import pytest
+
 from support.nodes import CX6, CX7, EFA
 
 

@@ -7,6 +7,7 @@ import subprocess
 import time
 
 import pytest
+
 from support import ANYWHERE, BUILD, GIB, HOST, MIB, clean_environment, eventually
 from support.varlink import memfd
 

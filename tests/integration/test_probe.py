@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from support import eventually, need_programs, need_root
 from support.drivers import GPU_A
 

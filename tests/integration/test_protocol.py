@@ -7,6 +7,7 @@ import socket
 import tempfile
 
 import pytest
+
 from support import SOURCE, eventually
 from support.drivers import GPU_A
 from support.idl import interface

@@ -6,6 +6,7 @@ import re
 import subprocess
 
 import pytest
+
 from support import BUILD, clean_environment
 from support.nodes import EFA
 from support.programs import gdrctl

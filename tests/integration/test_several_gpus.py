@@ -1,6 +1,7 @@
 """What needs a second GPU, MIG or a failing driver, and so runs only on the stand-in."""
 
 import pytest
+
 from support import ANYWHERE, MIB, eventually, need_root
 from support.cuda import GRANULE, in_child
 from support.drivers import GPU_A, GPU_B, PCI_B, StandinDriver

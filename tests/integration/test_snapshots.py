@@ -5,6 +5,7 @@ import os
 import random
 
 import pytest
+
 from support.nodes import ACS
 from support.programs import gdrctl, gdrctl_json
 

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from support import SOURCE
 from support.nodes import ACS, ATS, EFA
 from support.programs import gdrctl

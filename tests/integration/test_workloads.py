@@ -8,7 +8,8 @@ from support.programs import Daemon
 
 def pod_container(pod):
     slice_name = f"kubepods-burstable-pod{pod * 8}_0000_4000_8000_000000000000.slice"
-    return f"/kubepods.slice/kubepods-burstable.slice/{slice_name}/cri-containerd-{secrets.token_hex(32)}.scope"
+    scope = f"cri-containerd-{secrets.token_hex(32)}.scope"
+    return f"/kubepods.slice/kubepods-burstable.slice/{slice_name}/{scope}"
 
 
 def test_a_pods_containers_share_a_space_whatever_their_uids(containers):

@@ -1,0 +1,100 @@
+"""What `meson install` gives, used as an outsider would use it."""
+
+import re
+import subprocess
+
+import pytest
+
+from support import BUILD, IS_SANITIZED, SOURCE, clean_environment, need_programs, need_root
+from support.containers import CgroupBox
+from support.programs import gdrctl_json
+
+pytestmark = pytest.mark.skipif(IS_SANITIZED, reason="a sanitized build is not for installing")
+
+
+def output(*command, **options):
+    return subprocess.check_output(command, text=True, **options)
+
+
+@pytest.fixture
+def installed(folder):
+    """The prefix, inside a staging folder."""
+    need_programs("meson", "pkg-config", "readelf", "nm")
+    output("meson", "install", "--no-rebuild", "-C", BUILD, "--destdir", folder / "stage")
+    return next((folder / "stage").rglob("bin/gdrctl")).parents[1]
+
+
+def test_a_moved_installation_finds_its_helpers(installed, node):
+    node.add_rails(1)
+    assert gdrctl_json("--root", node.save(), "topo", build=installed / "bin")["gpus"]
+
+
+def test_no_stand_in_is_installed(installed):
+    assert {path.name.split(".")[0] for path in installed.rglob("lib*.so*")} == {"libgdrclient"}
+
+
+def test_the_library_is_a_guest(installed):
+    library = next(installed.rglob("libgdrclient.so.1"))
+    for file in (library, installed / "bin/gdrctl"):
+        needed = re.findall(r"NEEDED.*\[(.*?)[.-]", output("readelf", "-d", file))
+        assert set(needed) <= {"libc", "libm", "libdl", "libpthread", "ld"}
+
+    header = re.sub(r"/\*.*?\*/", "", (installed / "include/gdrclient.h").read_text(), flags=re.S)
+    declared = {f"{name}@@GDRCLIENT_1.0" for name in re.findall(r"(gdrclient_\w+)\(", header)}
+    defined = {
+        line.split()[-1] for line in output("nm", "-D", "--defined-only", library).splitlines()
+    }
+    assert defined - {"GDRCLIENT_1.0"} == declared
+    used = set(re.findall(r" (\w+)@", output("nm", "-D", "--undefined-only", library)))
+    assert not used & {"pthread_create", "sigaction", "signal", "exit", "_exit", "puts", "printf"}
+
+
+def test_the_examples_build_with_pkg_config_alone(installed, folder, daemon):
+    libraries = next(installed.rglob("libgdrclient.so")).parent
+    env = clean_environment(
+        PKG_CONFIG_PATH=libraries / "pkgconfig", LD_LIBRARY_PATH=libraries, **daemon.env
+    )
+    flags = output(
+        "pkg-config",
+        f"--define-variable=prefix={installed}",
+        "--cflags",
+        "--libs",
+        "gdrclient",
+        env=env,
+    )
+    for name in ("publisher", "importer"):
+        output("cc", "-o", folder / name, SOURCE / f"client/examples/{name}.c", *flags.split())
+    env["CUDA_VISIBLE_DEVICES"] = ""
+    with subprocess.Popen([folder / "publisher"], env=env) as publisher:
+        assert "every byte is right" in output(folder / "importer", env=env)
+    assert publisher.returncode == 0
+
+
+@pytest.mark.parametrize("has_gpu", [False, True])
+def test_try_says_which_memory_it_shares(driver, has_gpu):
+    env = clean_environment(**driver.environment(), CUDA_VISIBLE_DEVICES="0" if has_gpu else "")
+    said = output(SOURCE / "packaging/try", BUILD, env=env)
+    assert f"of {'GPU' if has_gpu else 'host'} memory with no copy, and every byte is right" in said
+
+
+def test_the_units_under_real_systemd(installed, folder, cleanup):
+    need_root()
+    need_programs("systemctl", "systemd-sysusers", "systemd-tmpfiles", "unshare", "findmnt")
+    box = CgroupBox()
+    cleanup.callback(box.remove)
+    boot = SOURCE / "tests/integration/under-systemd"
+    subprocess.run([*box.prefix, boot, folder / "stage", folder], check=True, timeout=180)
+    seen = dict(line.split(" ", 1) for line in (folder / "seen").read_text().splitlines())
+    assert seen == {
+        "before": "inactive",
+        "scanned": "yes",
+        "after": "active",
+        "user": "gdrd",
+        "capabilities": "0000000000000000",
+        "fetched": "hello",
+        "operator-as-root": "0",
+        "operator-as-nobody": "2",
+        "probe-reachable-by-nobody": "no",
+        "rescan": "0",
+        "after-restart": "0",
+    }, (folder / "log").read_text()

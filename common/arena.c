@@ -89,3 +89,9 @@ void *arena_grow(Arena *arena, void *array, size_t count, size_t size) {
         memcpy(grown, array, count * size);
     return grown;
 }
+
+void *arena_open_gap(Arena *arena, void *array, size_t count, size_t size, size_t at) {
+    char *grown = arena_grow(arena, array, count, size);
+    memmove(grown + (at + 1) * size, grown + at * size, (count - at) * size);
+    return grown;
+}

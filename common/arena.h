@@ -28,6 +28,9 @@ char *arena_vprintf(Arena *arena, const char *format, va_list values) PRINTF_LIK
 /* Returns `array`, or a copy of it, with room for one more element. */
 void *arena_grow(Arena *arena, void *array, size_t count, size_t size);
 
+/* Like arena_grow(), but opens the gap at index `at`. */
+void *arena_open_gap(Arena *arena, void *array, size_t count, size_t size, size_t at);
+
 #define ARENA_NEW(arena, Type, count) ((Type *)arena_alloc(arena, count, sizeof(Type)))
 
 /* Adds a zeroed element to an array that only this macro has grown, and points at it. */

@@ -1,102 +1,83 @@
 /* status, topo, doctor and rescan. */
-#include <stdio.h>
-
 #include "client/gdrctl/report.h"
 #include "client/gdrctl/session.h"
 
-static int ask_about_node(Session *session, const Invocation *invocation, json_object **ret,
-                          Error *error) {
-    int r = session_open_for_node(session, invocation, error);
-    if (r == 0)
-        r = session_ask(session, "io.gdrd.node.GetTopology", ret, error);
-    if (r == 0)
-        r = session_ask(session, "io.gdrd.node.Diagnose", ret, error);
-    return r;
+typedef struct {
+    void (*parts[6])(Arena *arena, json_object *node);
+    const char *keys_left_out[2];
+    bool shows_exports;
+} Report;
+
+/* The node's state is worth showing even if the caller's space cannot be. */
+static void add_exports(Session *session, json_object **node) {
+    Error error;
+    json_object_object_add(*node, "exports", NULL);
+    if (session->private_daemon || session_list_exports(session, node, &error) == 0)
+        return;
+    AUTO_TEXT problem = {0};
+    text_printf(&problem, "Exports are unknown: %s. %s", error.message, error.remedy);
+    json_object_object_add(*node, "exports_problem", json_object_new_string(text_string(&problem)));
 }
 
-static int exit_status_of_findings(json_object *node) {
-    return count_findings(node, "error") > 0 ? EXIT_NO : EXIT_YES;
-}
-
-static const char *describe_exports(Arena *arena, json_object *node) {
+static void report_exports(Arena *arena, json_object *node) {
+    const char *line = field_string(node, "exports_problem");
     size_t count = array_length(field(node, "exports"));
     uint64_t bytes = 0;
     FOR_EACH_JSON (export, field(node, "exports"))
         bytes += field_uint_or(export, "size", 0);
-    return arena_printf(arena, "%zu export%s (%s) in the space %s.", count, plural(count),
-                        format_size(arena, bytes), string_or(field_string(node, "space"), "?"));
+    if (field(node, "exports"))
+        line = arena_printf(arena, "%zu export%s (%s) in the space %s.", count, plural(count),
+                            format_size(arena, bytes), string_or(field_string(node, "space"), "?"));
+    if (line)
+        print_labelled(STYLE_PLAIN, "", 0, line);
+}
+
+static int ask_and_report(const Invocation *invocation, const Report *report, Error *error) {
+    AUTO_SESSION session = {0};
+    AUTO_JSON *node = NULL;
+    int r = session_open_for_node(&session, invocation, error);
+    if (r == 0)
+        r = session_ask(&session, "io.gdrd.node.GetTopology", &node, error);
+    if (r == 0)
+        r = session_ask(&session, "io.gdrd.node.Diagnose", &node, error);
+    if (r < 0)
+        return r;
+    if (report->shows_exports)
+        add_exports(&session, &node);
+
+    AUTO_ARENA arena = {0};
+    if (!invocation->options[OPTION_JSON])
+        FOR_EACH_ELEMENT (part, report->parts)
+            if (*part)
+                (*part)(&arena, node);
+    FOR_EACH_ELEMENT (key, report->keys_left_out)
+        if (*key)
+            json_object_object_del(node, *key);
+    if (invocation->options[OPTION_JSON])
+        print_json(node);
+    /* So a report that leaves the findings out never ends with "no". */
+    return count_findings(node, "error") > 0 ? EXIT_NO : EXIT_YES;
 }
 
 int command_status(const Invocation *invocation, Error *error) {
-    AUTO_SESSION session = {0};
-    AUTO_JSON *node = NULL;
-    int r = ask_about_node(&session, invocation, &node, error);
-    if (r < 0)
-        return r;
-    /* The node's state is worth showing even if the caller's space cannot be. */
-    AUTO_ARENA arena = {0};
-    const char *exports = NULL;
-    json_object_object_add(node, "exports", NULL);
-    if (!session.private_daemon && session_list_exports(&session, &node, error) == 0) {
-        exports = describe_exports(&arena, node);
-    } else if (!session.private_daemon) {
-        exports =
-            arena_printf(&arena, "Exports are unknown: %s. %s", error->message, error->remedy);
-        json_object_object_add(node, "exports_problem", json_object_new_string(exports));
-    }
-
-    if (invocation->options[OPTION_JSON]) {
-        print_json(node);
-        return exit_status_of_findings(node);
-    }
-    report_host(&arena, node);
-    report_gpus(&arena, node);
-    report_port_groups(&arena, node);
-    report_assignment(&arena, node);
-    report_finding_summaries(&arena, node);
-    if (exports)
-        print_labelled(STYLE_PLAIN, "", 0, exports);
-    return exit_status_of_findings(node);
+    static const Report report = {.parts = {report_host, report_gpus, report_port_groups,
+                                            report_assignment, report_finding_summaries,
+                                            report_exports},
+                                  .shows_exports = true};
+    return ask_and_report(invocation, &report, error);
 }
 
 int command_topo(const Invocation *invocation, Error *error) {
-    AUTO_SESSION session = {0};
-    AUTO_JSON *node = NULL;
-    int r = ask_about_node(&session, invocation, &node, error);
-    if (r < 0)
-        return r;
-    if (invocation->options[OPTION_JSON]) {
-        json_object_object_del(node, "findings");
-        print_json(node);
-        return EXIT_YES;
-    }
-    AUTO_ARENA arena = {0};
-    report_host(&arena, node);
-    report_gpus(&arena, node);
-    report_ports(&arena, node);
-    report_path_matrix(&arena, node);
-    report_assignment(&arena, node);
-    report_verdicts(&arena, node);
-    return EXIT_YES;
+    static const Report report = {.parts = {report_host, report_gpus, report_ports,
+                                            report_path_matrix, report_assignment, report_verdicts},
+                                  .keys_left_out = {"findings"}};
+    return ask_and_report(invocation, &report, error);
 }
 
 int command_doctor(const Invocation *invocation, Error *error) {
-    AUTO_SESSION session = {0};
-    AUTO_JSON *node = NULL;
-    int r = ask_about_node(&session, invocation, &node, error);
-    if (r < 0)
-        return r;
-    if (invocation->options[OPTION_JSON]) {
-        json_object_object_del(node, "gpus");
-        json_object_object_del(node, "nics");
-        print_json(node);
-        return exit_status_of_findings(node);
-    }
-    AUTO_ARENA arena = {0};
-    report_host(&arena, node);
-    report_assignment(&arena, node);
-    report_findings(&arena, node);
-    return exit_status_of_findings(node);
+    static const Report report = {.parts = {report_host, report_assignment, report_findings},
+                                  .keys_left_out = {"gpus", "nics"}};
+    return ask_and_report(invocation, &report, error);
 }
 
 int command_rescan(const Invocation *invocation, Error *error) {

@@ -30,9 +30,7 @@ PciDevice *node_add_pci(NodeFacts *node, PciAddress address) {
     *device = (PciDevice){.address = address, .numa = NUMA_UNKNOWN};
 
     size_t at = pci_position(node, address);
-    size_t following = node->pci_count - at;
-    (void)ARENA_APPEND(&node->arena, node->pci, node->pci_count);
-    memmove(&node->pci[at + 1], &node->pci[at], following * sizeof(PciDevice *));
+    node->pci = arena_open_gap(&node->arena, node->pci, node->pci_count++, sizeof(PciDevice *), at);
     node->pci[at] = device;
     return device;
 }

@@ -38,10 +38,6 @@ Entry *entry_child(const Entry *folder, const char *name) {
     return found ? folder->children[at] : NULL;
 }
 
-size_t entry_child_count(const Entry *entry) {
-    return entry && entry->kind == ENTRY_FOLDER ? entry->child_count : 0;
-}
-
 static size_t entry_depth(const Entry *entry) {
     size_t depth = 0;
     for (; entry->parent; entry = entry->parent)
@@ -59,9 +55,8 @@ Entry *snapshot_add(Snapshot *snapshot, Entry *folder, const char *name) {
         entry_set_unreadable(child, ENAMETOOLONG);
 
     size_t at = child_position(folder, name);
-    size_t following = folder->child_count - at;
-    (void)ARENA_APPEND(&snapshot->arena, folder->children, folder->child_count);
-    memmove(&folder->children[at + 1], &folder->children[at], following * sizeof(Entry *));
+    folder->children = arena_open_gap(&snapshot->arena, folder->children, folder->child_count++,
+                                      sizeof(Entry *), at);
     folder->children[at] = child;
     return child;
 }

@@ -49,5 +49,8 @@ const Entry *entry_find(const Entry *from, const char *path);
 Entry *entry_child(const Entry *folder, const char *name);
 /* Appends the path from the root, without a leading slash. */
 void entry_append_path(const Entry *entry, Text *path);
+
 /* How many children a folder has; anything else, NULL included, has none. */
-size_t entry_child_count(const Entry *entry);
+static inline size_t entry_child_count(const Entry *entry) {
+    return entry && entry->kind == ENTRY_FOLDER ? entry->child_count : 0;
+}

@@ -58,6 +58,13 @@ void call_fail(Call *call, const Error *error) {
     send_reply(call);
 }
 
+void call_end(Call *call, const Error *failure) {
+    if (failure)
+        call_fail(call, failure);
+    else
+        call_finish(call);
+}
+
 uint64_t call_attach_fd(Call *call, int fd) {
     assert(call->reply_fds.count < FDS_PER_MESSAGE);
     call->reply_fds.fds[call->reply_fds.count] = fd;

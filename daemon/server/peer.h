@@ -71,5 +71,7 @@ void peer_free(Peer *peer);
 /* These free no peer, so they are safe within another client's call. */
 void call_finish(Call *call);
 void call_fail(Call *call, const Error *error);
+/* Fails the call if `failure` is set, and finishes it otherwise. */
+void call_end(Call *call, const Error *failure);
 /* Returns the index by which the reply names the descriptor. */
 uint64_t call_attach_fd(Call *call, int fd);

@@ -137,10 +137,7 @@ static void on_checked(Check *check, const Error *failure) {
         export_free(call->publish.export);
     else if (commit(call, call->publish.export, &error) < 0)
         failure = &error;
-    if (failure)
-        call_fail(call, failure);
-    else
-        call_finish(call);
+    call_end(call, failure);
 }
 
 static void cancel(Call *call) {

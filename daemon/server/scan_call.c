@@ -5,10 +5,7 @@ static void on_scanned(ScanWaiter *waiter, const Error *failure) {
     Error error;
     if (!failure && call->scan.resume && call->scan.resume(call, &error) < 0)
         failure = &error;
-    if (failure)
-        call_fail(call, failure);
-    else
-        call_finish(call);
+    call_end(call, failure);
 }
 
 static void cancel(Call *call) {

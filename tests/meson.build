@@ -31,6 +31,7 @@ else
 endif
 
 workloads = [
+  executable('without-pidfd', 'support/without_pidfd.c'),
   executable(
     'agent', 'support/agent.c', 'support/pattern.c',
     dependencies: [gdrclient, proto_dependency],

@@ -102,13 +102,15 @@ def test_a_thousand_chunks_import_within_a_small_descriptor_limit(daemon, start_
     assert all(int(importer("read", 0, n * PAGE, 2)["hex"], 16) == n for n in range(1000))
 
 
-def test_an_export_ends_with_its_process_and_not_its_client_or_buffer(daemon, start_agent):
+@pytest.mark.parametrize("prefix", [[], [BUILD / "tests/without-pidfd"]], ids=["pidfd", "polled"])
+def test_an_export_ends_with_its_process_and_not_its_client(start_daemon, start_agent, prefix):
+    daemon = start_daemon(prefix=prefix)
     descriptors = daemon.idle_descriptors()
     publisher = start_agent()
     publisher.share("bound", HOST, 64)
     publisher("release", 0)
     publisher("close")
-    time.sleep(0.2)
+    time.sleep(1.2)  # past one look at the process
     assert daemon.names() == ["bound"]
     publisher.kill()
     eventually(lambda: daemon.descriptors() == descriptors, "gdrd holds nothing of it")

@@ -116,7 +116,8 @@ int gdrclient_buffer_device(const gdrclient_buffer *buffer);
 /* The UUID of the GPU that the memory is on; NULL for host memory. */
 const char *gdrclient_buffer_gpu(const gdrclient_buffer *buffer);
 gdrclient_route gdrclient_buffer_route(const gdrclient_buffer *buffer);
-/* Whether the driver marks the memory for GPUDirect RDMA. True for host memory. */
+/* Whether the driver marks this mapping for GPUDirect RDMA. It marks no imported mapping (seen with
+ * driver 580), so there false does not mean that registering must fail. True for host memory. */
 bool gdrclient_buffer_is_rdma_capable(const gdrclient_buffer *buffer);
 /* Of the export that it was imported from or last published as; 0 if neither. */
 uint64_t gdrclient_buffer_generation(const gdrclient_buffer *buffer);

@@ -91,13 +91,15 @@ def test_an_import_maps_only_with_its_exact_size(ask, size, result):
     assert ask(lambda cuda: cuda.map(imported(cuda), size)[0]) == result
 
 
-@pytest.mark.parametrize("rdma", [0, 1])
-def test_the_rdma_flag_reaches_an_importer_that_has_no_context(ask, rdma):
+@pytest.mark.parametrize(("rdma", "is_imported", "shown"), [(0, 0, 0), (1, 0, 1), (1, 1, 0)])
+def test_the_rdma_flag_shows_only_to_the_allocator(ask, rdma, is_imported, shown):
     def read_back(cuda):
-        address = cuda.map(imported(cuda, rdma=rdma), 2 * GRANULE)[1]
-        return cuda.grant(address, 2 * GRANULE), *cuda.is_rdma_capable(address)
+        cuda.start()
+        handle = imported(cuda, GRANULE, rdma=rdma) if is_imported else cuda.create(rdma=rdma)[1]
+        address = cuda.map(handle, GRANULE)[1]
+        return cuda.grant(address, GRANULE), *cuda.is_rdma_capable(address)
 
-    assert ask(read_back) == (0, 0, rdma)
+    assert ask(read_back) == (0, 0, shown)
 
 
 def test_a_copy_needs_a_context_and_access(ask):

@@ -23,7 +23,8 @@ def test_a_buffer_keeps_its_exact_size_gpu_and_rdma_flag(daemon, start_agent, gp
     for buffer, route in ((published, 0), (imported, 1)):
         assert (buffer["size"], buffer["gpu"], buffer["device"]) == (3 * MIB + 5, gpu, 0)
         assert buffer["route"] == route
-        assert buffer["rdma_capable"] == allows_rdma["rdma_capable_allocations"]
+    assert not imported["rdma_capable"]
+    assert published["rdma_capable"] == allows_rdma["rdma_capable_allocations"]
     assert importer.holds(0, 1)
 
 

@@ -6,10 +6,10 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-int standin_create_memfd(const StandinGpu *gpu, size_t size, bool is_rdma_capable) {
+int standin_create_memfd(const StandinGpu *gpu, size_t size) {
     char name[96];
-    snprintf(name, sizeof name, STANDIN_MEMFD_PREFIX "%s:%zu:%s",
-             gpu_uuid_format(&gpu->instance).text, size, is_rdma_capable ? "rdma" : "plain");
+    snprintf(name, sizeof name, STANDIN_MEMFD_PREFIX "%s:%zu", gpu_uuid_format(&gpu->instance).text,
+             size);
     AUTO_CLOSE int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0 || ftruncate(fd, (off_t)size) < 0 ||
         fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
@@ -48,7 +48,7 @@ CudaResult cuMemCreate(CudaHandle *handle, size_t size, const CudaAllocationProp
         return CUDA_NOT_PERMITTED; /* there is no IMEX channel */
     if (size > STANDIN_GPU_MEMORY)
         return CUDA_OUT_OF_MEMORY;
-    return add_allocation((Allocation){.fd = standin_create_memfd(gpu, size, is_rdma_capable),
+    return add_allocation((Allocation){.fd = standin_create_memfd(gpu, size),
                                        .size = size,
                                        .gpu = gpu,
                                        .handle_types = properties->handle_types,
@@ -106,8 +106,6 @@ CudaResult cuMemImportFromShareableHandle(CudaHandle *handle, void *shareable, i
     return add_allocation((Allocation){.fd = fcntl(fd, F_DUPFD_CLOEXEC, 3),
                                        .size = (size_t)status.st_size,
                                        .gpu = gpu,
-                                       .handle_types = type,
-                                       .is_rdma_capable = strstr(name, ":rdma") != NULL,
                                        .is_imported = true},
                           handle);
 }

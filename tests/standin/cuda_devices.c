@@ -66,7 +66,7 @@ CudaResult cuInit(unsigned flags) {
         return CUDA_NO_DEVICE;
     /* What a process costs on each GPU for as long as it lives. */
     for (int i = 0; i < visible_count; i++)
-        standin_create_memfd(visible[i], 4 * MIB, false);
+        standin_create_memfd(visible[i], 4 * MIB);
     initialized_by = getpid();
     return CUDA_OK;
 }

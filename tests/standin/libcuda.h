@@ -20,4 +20,4 @@ const StandinGpu *standin_gpu(CudaDevice ordinal);
 CudaDevice standin_ordinal(const StandinGpu *gpu);
 /* The device of this thread's context, or -1. */
 CudaDevice standin_current_device(void);
-int standin_create_memfd(const StandinGpu *gpu, size_t size, bool is_rdma_capable);
+int standin_create_memfd(const StandinGpu *gpu, size_t size);

@@ -50,7 +50,7 @@ def bind(source, target, mode):
         "destination": str(target),
         "type": "bind",
         "source": str(source),
-        "options": ["bind", mode],
+        "options": ["rbind", mode],
     }
 
 

@@ -3,9 +3,11 @@ client_objects = static_library(
   files(
     'lib/alloc.c',
     'lib/buffer.c',
+    'lib/check.c',
     'lib/client.c',
     'lib/connection.c',
     'lib/devices.c',
+    'lib/dmabuf.c',
     'lib/errors.c',
     'lib/export_list.c',
     'lib/gpu_list.c',
@@ -17,13 +19,16 @@ client_objects = static_library(
     'lib/nic_list.c',
     'lib/options.c',
     'lib/publish.c',
+    'lib/register.c',
+    'lib/view.c',
+    'lib/view_nics.c',
   ),
-  dependencies: [proto_dependency, threads],
+  dependencies: [proto_dependency, threads, verbs_headers],
   pic: true,
 )
 client_internals = declare_dependency(
   link_with: client_objects,
-  dependencies: [proto_dependency, threads],
+  dependencies: [proto_dependency, threads, verbs_headers],
 )
 
 symbol_map = meson.current_source_dir() / 'lib' / 'gdrclient.map'
@@ -52,15 +57,28 @@ foreach name : ['publisher', 'importer']
 endforeach
 
 gdrctl_sources = files(
+  'gdrctl/diff_command.c',
+  'gdrctl/explain_command.c',
+  'gdrctl/fail_on.c',
+  'gdrctl/isolated.c',
+  'gdrctl/log_digest.c',
+  'gdrctl/log_host.c',
+  'gdrctl/log_lines.c',
+  'gdrctl/log_patterns.c',
+  'gdrctl/loopback.c',
   'gdrctl/main.c',
   'gdrctl/node_commands.c',
   'gdrctl/output.c',
+  'gdrctl/own_view.c',
+  'gdrctl/rdma_trial.c',
   'gdrctl/report_devices.c',
   'gdrctl/report_findings.c',
   'gdrctl/report_pairs.c',
   'gdrctl/session.c',
+  'gdrctl/settings_commands.c',
   'gdrctl/snapshot_command.c',
   'gdrctl/space_commands.c',
   'gdrctl/table.c',
   'gdrctl/transfer_commands.c',
+  'gdrctl/verify_command.c',
 )

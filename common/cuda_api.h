@@ -30,6 +30,7 @@ enum {
 };
 
 enum {
+    CUDA_ATTRIBUTE_HOST_PAGE_TABLES = 100,
     CUDA_ATTRIBUTE_VMM = 102,
     CUDA_ATTRIBUTE_POSIX_FD = 103,
     CUDA_ATTRIBUTE_VMM_GDR = 110,
@@ -45,6 +46,15 @@ enum {
     CUDA_LOCATION_DEVICE = 1,
     CUDA_ACCESS_READ_WRITE = 3,
     CUDA_GRANULARITY_MINIMUM = 0,
+    CUDA_MEMORY_DEVICE = 2,
+    CUDA_RANGE_DMABUF = 1,
+    CUDA_RANGE_MAPPED_BY_PCIE = 1,
+};
+
+enum {
+    CUDA_POINTER_MEMORY_TYPE = 2,
+    CUDA_POINTER_MANAGED = 8,
+    CUDA_POINTER_DEVICE_ORDINAL = 9,
     CUDA_POINTER_RDMA_CAPABLE = 15,
 };
 
@@ -110,3 +120,8 @@ typedef struct {
                  unsigned long long flags))                                                        \
     F(cuMemUnmap, (CudaAddress address, size_t size))                                              \
     F(cuMemSetAccess, (CudaAddress address, size_t size, const CudaAccess *access, size_t count))
+
+/* Those that a driver may lack. */
+#define CUDA_NEWER_FUNCTIONS(F)                                                                    \
+    F(cuMemGetHandleForAddressRange,                                                               \
+      (void *handle, CudaAddress address, size_t size, int type, unsigned long long flags))

@@ -37,7 +37,10 @@ static const struct {
 
 int cuda_load(Cuda *cuda, LibrarySearch search, Error *error) {
 #define CUDA_SYMBOL(symbol, parameters) {#symbol, offsetof(Cuda, symbol), false},
-    static const LibrarySymbol symbols[] = {CUDA_FUNCTIONS(CUDA_SYMBOL)};
+#define NEWER_SYMBOL(symbol, parameters) {#symbol, offsetof(Cuda, symbol), true},
+    static const LibrarySymbol symbols[] = {CUDA_FUNCTIONS(CUDA_SYMBOL)
+                                                CUDA_NEWER_FUNCTIONS(NEWER_SYMBOL)};
+#undef NEWER_SYMBOL
 #undef CUDA_SYMBOL
     return shared_library_load("libcuda.so.1", search, symbols, ARRAY_LENGTH(symbols), cuda,
                                INSTALL_DRIVER, error);

@@ -7,6 +7,7 @@
 typedef struct {
 #define CUDA_MEMBER(symbol, parameters) CudaResult(*symbol) parameters;
     CUDA_FUNCTIONS(CUDA_MEMBER)
+    CUDA_NEWER_FUNCTIONS(CUDA_MEMBER)
 #undef CUDA_MEMBER
 } Cuda;
 

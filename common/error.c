@@ -41,6 +41,8 @@ static const struct {
     [ERROR_NOT_SHAREABLE] = {"not-shareable", EOPNOTSUPP, true, NULL},
     [ERROR_WRONG_MEMORY_KIND] = {"wrong-memory-kind", EMEDIUMTYPE, true, NULL},
     [ERROR_NO_ROUTE] = {"no-route", EHOSTUNREACH, true, NULL},
+    [ERROR_CANNOT_REGISTER] = {"cannot-register", EFAULT, true, NULL},
+    [ERROR_MEMLOCK_LIMIT] = {"memlock-limit", ENOMEM, true, NULL},
     [ERROR_REFUSED] = {"refused", EREMOTEIO, true, NULL},
 };
 

@@ -33,6 +33,8 @@ typedef enum {
     ERROR_NOT_SHAREABLE,
     ERROR_WRONG_MEMORY_KIND,
     ERROR_NO_ROUTE,
+    ERROR_CANNOT_REGISTER,
+    ERROR_MEMLOCK_LIMIT,
     ERROR_REFUSED, /* by a newer daemon, for a reason that has no code here */
     ERROR_CODE_COUNT,
 } ErrorCode;

@@ -12,8 +12,9 @@ common_library = static_library(
     'program.c',
     'shared_library.c',
     'text.c',
+    'verbs_driver.c',
   ),
   include_directories: top,
-  dependencies: dl,
+  dependencies: [dl, threads, verbs_headers],
   pic: true,
 )

@@ -3,7 +3,7 @@
 
 #include "common/base.h"
 
-#define REQUEST_BYTES_MAX (64 * KIB)
+#define REQUEST_BYTES_MAX (256 * KIB)
 #define REPLY_BYTES_MAX (256 * MIB)
 
 /* json-c clamps numbers near the top of their range instead of refusing them. */
@@ -21,3 +21,9 @@
 
 #define KEY_BYTES_MIN 16
 #define KEY_BYTES_MAX 1024
+
+/* What a view holds at most. */
+#define VIEW_GPUS_MAX 64
+#define VIEW_NICS_MAX 160
+#define VIEW_PORTS_MAX 4
+#define VIEW_GIDS_MAX 16

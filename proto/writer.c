@@ -106,6 +106,10 @@ void writer_hex(Writer *writer, const char *key, const void *bytes, size_t size)
     text_append(&writer->text, "\"");
 }
 
+void writer_json(Writer *writer, const char *key, const char *json) {
+    write_token(writer, key, json);
+}
+
 void writer_bool(Writer *writer, const char *key, bool value) {
     write_token(writer, key, value ? "true" : "false");
 }

@@ -28,6 +28,8 @@ void writer_null(Writer *writer, const char *key);
 void writer_string(Writer *writer, const char *key, const char *value);
 void writer_strings(Writer *writer, const char *key, const char *const *values, size_t count);
 void writer_hex(Writer *writer, const char *key, const void *bytes, size_t size);
+/* `json` is a finished value. */
+void writer_json(Writer *writer, const char *key, const char *json);
 void writer_bool(Writer *writer, const char *key, bool value);
 void writer_uint(Writer *writer, const char *key, uint64_t value);
 /* Writes null unless `known`. */

@@ -33,8 +33,8 @@ endif
 workloads = [
   executable('without-pidfd', 'support/without_pidfd.c'),
   executable(
-    'agent', 'support/agent.c', 'support/pattern.c',
-    dependencies: [gdrclient, proto_dependency],
+    'agent', 'support/agent.c', 'support/agent_rdma.c', 'support/pattern.c',
+    dependencies: [gdrclient, proto_dependency, verbs_headers],
   ),
   executable(
     'library-as-guest', 'integration/library_as_guest.c',

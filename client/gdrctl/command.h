@@ -1,6 +1,7 @@
 /* gdrctl's commands. */
 #pragma once
 
+#include "common/arena.h"
 #include "common/error.h"
 
 enum {
@@ -21,15 +22,35 @@ typedef enum {
     OPTION_WAIT,
     OPTION_OUTPUT,
     OPTION_ALL,
+    OPTION_HERE,
+    OPTION_TIMEOUT,
+    OPTION_NCCL_XML,
+    /* These can be repeated, and take lists with commas. */
+    OPTION_FIRST_LIST,
+    OPTION_FAIL_ON = OPTION_FIRST_LIST,
+    OPTION_GPU,
+    OPTION_NIC,
+    OPTION_MAP,
     OPTION_COUNT,
 } Option;
 
 #define OPTION_BIT(option) (1U << (option))
 
 typedef struct {
+    const char **items;
+    size_t count;
+} WordList;
+
+typedef struct {
+    Arena arena;
     const char *options[OPTION_COUNT]; /* NULL if not given; "" for one that takes no value */
-    char **operands;
+    WordList lists[OPTION_COUNT];
+    char **operands; /* ends with NULL */
+    size_t operand_count;
+    unsigned timeout_s; /* for each thing that a driver is asked */
 } Invocation;
+
+#define OPERANDS_ARE_A_COMMAND (-1)
 
 /* Returns EXIT_YES or EXIT_NO, or a negative errno. */
 typedef int CommandHandler(const Invocation *invocation, Error *error);
@@ -39,14 +60,20 @@ typedef struct {
     const char *usage;
     const char *summary;
     const char *example;
-    int operand_count;
-    unsigned options; /* beyond those that every command takes */
+    int operand_count; /* or OPERANDS_ARE_A_COMMAND */
+    unsigned options;  /* beyond those that every command takes */
     CommandHandler *run;
 } Command;
 
 CommandHandler command_status;
 CommandHandler command_topo;
 CommandHandler command_doctor;
+CommandHandler command_check;
+CommandHandler command_explain;
+CommandHandler command_env;
+CommandHandler command_exec;
+CommandHandler command_verify;
+CommandHandler command_diff;
 CommandHandler command_snapshot;
 CommandHandler command_rescan;
 CommandHandler command_put;

@@ -1,4 +1,7 @@
-/* status, topo, doctor and rescan. */
+/* status, topo, doctor, check and rescan. */
+#include <stdio.h>
+
+#include "client/gdrctl/fail_on.h"
 #include "client/gdrctl/report.h"
 #include "client/gdrctl/session.h"
 
@@ -32,6 +35,21 @@ static void report_exports(Arena *arena, json_object *node) {
         print_labelled(STYLE_PLAIN, "", 0, line);
 }
 
+static int print_report(const Invocation *invocation, const Report *report, json_object *node) {
+    AUTO_ARENA arena = {0};
+    if (!invocation->options[OPTION_JSON])
+        FOR_EACH_ELEMENT (part, report->parts)
+            if (*part)
+                (*part)(&arena, node);
+    FOR_EACH_ELEMENT (key, report->keys_left_out)
+        if (*key)
+            json_object_object_del(node, *key);
+    if (invocation->options[OPTION_JSON])
+        print_json(node);
+    /* So a report that leaves the findings out never ends with "no". */
+    return fail_on_status(invocation, node);
+}
+
 static int ask_and_report(const Invocation *invocation, const Report *report, Error *error) {
     AUTO_SESSION session = {0};
     AUTO_JSON *node = NULL;
@@ -44,19 +62,32 @@ static int ask_and_report(const Invocation *invocation, const Report *report, Er
         return r;
     if (report->shows_exports)
         add_exports(&session, &node);
+    return print_report(invocation, report, node);
+}
 
-    AUTO_ARENA arena = {0};
-    if (!invocation->options[OPTION_JSON])
-        FOR_EACH_ELEMENT (part, report->parts)
-            if (*part)
-                (*part)(&arena, node);
-    FOR_EACH_ELEMENT (key, report->keys_left_out)
-        if (*key)
-            json_object_object_del(node, *key);
-    if (invocation->options[OPTION_JSON])
-        print_json(node);
-    /* So a report that leaves the findings out never ends with "no". */
-    return count_findings(node, "error") > 0 ? EXIT_NO : EXIT_YES;
+static int print_nccl_topology(const Invocation *invocation, Error *error) {
+    AUTO_WRITER request = {0};
+    writer_begin_call(&request, "io.gdrd.node.GetNcclTopology", false);
+    writer_begin_object(&request, "renames");
+    const WordList *pairs = &invocation->lists[OPTION_MAP];
+    FOR_EACH (pair, pairs->items, pairs->count) {
+        AUTO_TEXT host = {0};
+        text_append_bytes(&host, *pair, strcspn(*pair, "="));
+        writer_string(&request, text_string(&host),
+                      string_or(string_after(*pair + host.length, "="), ""));
+    }
+    writer_end_object(&request);
+
+    AUTO_SESSION session = {0};
+    AUTO_JSON *answer = NULL;
+    int r = session_open_for_node(&session, invocation, error);
+    if (r == 0)
+        r = session_call(&session, &request, &answer, error);
+    if (r == 0 && invocation->options[OPTION_JSON])
+        print_json(answer);
+    else if (r == 0)
+        fputs(string_or(field_string(answer, "xml"), ""), stdout);
+    return r;
 }
 
 int command_status(const Invocation *invocation, Error *error) {
@@ -71,6 +102,11 @@ int command_topo(const Invocation *invocation, Error *error) {
     static const Report report = {.parts = {report_host, report_gpus, report_ports,
                                             report_path_matrix, report_assignment, report_verdicts},
                                   .keys_left_out = {"findings"}};
+    if (invocation->options[OPTION_NCCL_XML])
+        return print_nccl_topology(invocation, error);
+    if (invocation->options[OPTION_MAP])
+        return error_set_invalid(error, "map", "Add --nccl-xml.",
+                                 "--map concerns only a topology file");
     return ask_and_report(invocation, &report, error);
 }
 
@@ -78,6 +114,14 @@ int command_doctor(const Invocation *invocation, Error *error) {
     static const Report report = {.parts = {report_host, report_assignment, report_findings},
                                   .keys_left_out = {"gpus", "nics"}};
     return ask_and_report(invocation, &report, error);
+}
+
+int command_check(const Invocation *invocation, Error *error) {
+    static const Report report = {
+        .parts = {report_host, report_usable_devices, report_assignment, report_findings}};
+    AUTO_JSON *node = NULL;
+    int r = ask_check(invocation, &node, error);
+    return r < 0 ? r : print_report(invocation, &report, node);
 }
 
 int command_rescan(const Invocation *invocation, Error *error) {

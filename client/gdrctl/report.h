@@ -6,6 +6,8 @@
 
 /* report_devices.c */
 void report_host(Arena *arena, json_object *node);
+/* For the reply of Check. */
+void report_usable_devices(Arena *arena, json_object *node);
 void report_gpus(Arena *arena, json_object *node);
 /* One row for each port. */
 void report_ports(Arena *arena, json_object *node);
@@ -20,4 +22,4 @@ void report_verdicts(Arena *arena, json_object *node);
 /* report_findings.c */
 void report_finding_summaries(Arena *arena, json_object *node);
 void report_findings(Arena *arena, json_object *node);
-size_t count_findings(json_object *node, const char *severity);
+void report_finding(Arena *arena, const json_object *finding);

@@ -39,6 +39,22 @@ void report_host(Arena *arena, json_object *node) {
                          field_is_true(file, "used") ? "" : " is ignored; see 'gdrctl doctor'"));
 }
 
+static void print_usable(const char *label, json_object *devices, const char *key) {
+    AUTO_TEXT names = {0};
+    FOR_EACH_JSON (device, devices) {
+        text_separate(&names, " ");
+        text_append(&names, string_or(field_string(device, key), "?"));
+    }
+    print_labelled(STYLE_BOLD, label, LABEL_COLUMNS,
+                   names.length > 0 ? text_string(&names) : "none that this process can use");
+}
+
+void report_usable_devices(Arena *arena, json_object *node) {
+    (void)arena;
+    print_usable("GPUs", field(node, "gpus"), "pci");
+    print_usable("NICs", field(node, "nics"), "name");
+}
+
 static const char *format_number(Arena *arena, const json_object *object, const char *key) {
     uint64_t number;
     return field_uint(object, key, &number) ? arena_printf(arena, "%" PRIu64, number) : NULL;

@@ -5,7 +5,7 @@
 #define SEVERITY_COLUMNS 9
 #define DETAIL_COLUMNS 19
 
-size_t count_findings(json_object *node, const char *severity) {
+static size_t count_findings(json_object *node, const char *severity) {
     size_t count = 0;
     FOR_EACH_JSON (finding, field(node, "findings"))
         count += field_is(finding, "severity", severity);
@@ -42,17 +42,21 @@ static void print_detail(Arena *arena, const char *label, const char *text) {
                        DETAIL_COLUMNS, text);
 }
 
+void report_finding(Arena *arena, const json_object *finding) {
+    print_summary(arena, finding);
+    print_detail(arena, "Concerns", join_strings(arena, field(finding, "subjects"), " "));
+    const char *label = "Evidence";
+    FOR_EACH_JSON (evidence, field(finding, "evidence")) {
+        print_detail(arena, label, value_string(evidence));
+        label = "";
+    }
+    print_detail(arena, "Remedy", field_string(finding, "remedy"));
+}
+
 void report_findings(Arena *arena, json_object *node) {
     FOR_EACH_JSON (finding, field(node, "findings")) {
         putchar('\n');
-        print_summary(arena, finding);
-        print_detail(arena, "Concerns", join_strings(arena, field(finding, "subjects"), " "));
-        const char *label = "Evidence";
-        FOR_EACH_JSON (evidence, field(finding, "evidence")) {
-            print_detail(arena, label, value_string(evidence));
-            label = "";
-        }
-        print_detail(arena, "Remedy", field_string(finding, "remedy"));
+        report_finding(arena, finding);
     }
     putchar('\n');
     print_tally(node);

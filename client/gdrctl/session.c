@@ -1,7 +1,9 @@
 #include "client/gdrctl/session.h"
 
+#include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "client/gdrctl/own_view.h"
 #include "client/lib/client.h"
 #include "client/lib/key.h"
 #include "client/lib/locate.h"
@@ -38,13 +40,16 @@ int session_open_for_node(Session *session, const Invocation *invocation, Error 
 }
 
 void session_close(Session *session) {
+    /* A child that is stuck in a driver may hold the socket too. */
+    if (session->connection)
+        shutdown(session->connection->stream.fd, SHUT_RDWR);
     connection_free(MOVE(session->connection));
     if (session->private_daemon > 0)
         waitpid(session->private_daemon, NULL, 0);
     session->private_daemon = 0;
 }
 
-static int call_and_merge(Session *session, Writer *request, json_object **answer, Error *error) {
+int session_call(Session *session, Writer *request, json_object **answer, Error *error) {
     AUTO_MESSAGE reply = {0};
     writer_end_message(request);
     int r = connection_call(session->connection, request, NULL, WAIT_NOT, &reply, error);
@@ -63,7 +68,18 @@ static int call_and_merge(Session *session, Writer *request, json_object **answe
 int session_ask(Session *session, const char *method, json_object **answer, Error *error) {
     AUTO_WRITER request = {0};
     writer_begin_call(&request, method, false);
-    return call_and_merge(session, &request, answer, error);
+    return session_call(session, &request, answer, error);
+}
+
+int ask_check(const Invocation *invocation, json_object **answer, Error *error) {
+    AUTO_WRITER request = {0};
+    AUTO_SESSION session = {0};
+    writer_begin_call(&request, "io.gdrd.node.Check", false);
+    view_write_environment(&request);
+    int r = own_view_write(&request, invocation, VIEW_ASKS_ALL, error);
+    if (r == 0)
+        r = session_open_for_node(&session, invocation, error);
+    return r == 0 ? session_call(&session, &request, answer, error) : r;
 }
 
 int session_list_exports(Session *session, json_object **answer, Error *error) {
@@ -75,7 +91,7 @@ int session_list_exports(Session *session, json_object **answer, Error *error) {
     writer_begin_call(&request, "io.gdrd.broker.List", false);
     if (key.length > 0)
         writer_hex(&request, "key", key.data, key.length);
-    return call_and_merge(session, &request, answer, error);
+    return session_call(session, &request, answer, error);
 }
 
 int library_session_result(LibrarySession *session, int result, Error *error) {

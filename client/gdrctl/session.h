@@ -19,11 +19,15 @@ int session_open(Session *session, const Invocation *invocation, SocketRole role
 int session_open_for_node(Session *session, const Invocation *invocation, Error *error);
 void session_close(Session *session);
 
-/* Calls a method without parameters, and adds the fields of its reply to `*answer`, which may start
- * as NULL. */
+/* Ends and sends `request`, and adds the fields of its reply to `*answer`, which may start as NULL.
+ */
+int session_call(Session *session, Writer *request, json_object **answer, Error *error);
+/* The same for a method without parameters. */
 int session_ask(Session *session, const char *method, json_object **answer, Error *error);
 /* The same for io.gdrd.broker.List, in the space of the caller's key. */
 int session_list_exports(Session *session, json_object **answer, Error *error);
+/* The same for io.gdrd.node.Check with this process's view, in a session of its own. */
+int ask_check(const Invocation *invocation, json_object **answer, Error *error);
 
 /* For the commands that go through the library's public calls. */
 typedef struct {

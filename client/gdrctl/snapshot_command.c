@@ -6,9 +6,11 @@
 #include <sys/stat.h>
 
 #include "client/gdrctl/output.h"
+#include "client/gdrctl/own_view.h"
 #include "client/gdrctl/session.h"
 #include "common/hex.h"
 #include "common/io.h"
+#include "common/log.h"
 #include "proto/snapshot_format.h"
 
 /* Makes the folders above `path`, following no link, so that nothing is written outside the root.
@@ -113,6 +115,28 @@ static int prepare_folder(const char *folder, Error *error) {
     return false;
 }
 
+/* So that check and env replay, too, as they would have answered this process. */
+static void add_own_view(const Invocation *invocation, json_object *entries) {
+    AUTO_JSON *view = NULL;
+    Error error;
+    FOR_EACH_JSON (entry, entries)
+        if (field_is(entry, "path", SNAPSHOT_VIEW_FILE))
+            return;
+    if (own_view_gather(invocation, VIEW_ASKS_ALL, &view, &error) < 0)
+        log_line(LOG_LEVEL_WARNING, "%s, so the snapshot has no " SNAPSHOT_VIEW_FILE,
+                 error.message);
+    json_object *entry =
+        view && json_object_is_type(entries, json_type_array) ? json_object_new_object() : NULL;
+    if (!entry)
+        return;
+    json_object_object_add(view, "version", json_object_new_int(SNAPSHOT_FORMAT_VERSION));
+    json_object_object_add(entry, "path", json_object_new_string(SNAPSHOT_VIEW_FILE));
+    json_object_object_add(
+        entry, "text",
+        json_object_new_string(json_object_to_json_string_ext(view, JSON_C_TO_STRING_PRETTY)));
+    json_object_array_add(entries, entry);
+}
+
 int command_snapshot(const Invocation *invocation, Error *error) {
     const char *folder = invocation->operands[0];
     AUTO_SESSION session = {0};
@@ -123,6 +147,7 @@ int command_snapshot(const Invocation *invocation, Error *error) {
     int is_new = r < 0 ? r : prepare_folder(folder, error);
     if (is_new < 0)
         return is_new;
+    add_own_view(invocation, field(answer, "entries"));
     r = write_entries(folder, field(answer, "entries"), error);
     if (r < 0) {
         /* Half a snapshot would replay as a node that lacks devices. */

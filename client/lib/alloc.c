@@ -9,8 +9,7 @@ static void announce(gdrclient *client, const gdrclient_buffer *buffer) {
     client_notify(client, &request);
 }
 
-static int allocate(gdrclient *client, int device, size_t size, gdrclient_buffer **ret,
-                    Error *error) {
+int buffer_allocate(int device, size_t size, gdrclient_buffer **ret, Error *error) {
     if (device < GDRCLIENT_HOST)
         return error_set_invalid(error, "device", "Give a CUDA ordinal or GDRCLIENT_HOST.",
                                  "cannot allocate on device %d", device);
@@ -26,8 +25,6 @@ static int allocate(gdrclient *client, int device, size_t size, gdrclient_buffer
     r = kind->allocate(buffer, error);
     if (r < 0)
         return r;
-    if (kind == &gpu_memory)
-        announce(client, buffer);
     *ret = MOVE(buffer);
     return 0;
 }
@@ -36,7 +33,9 @@ int gdrclient_alloc(gdrclient *client, int device, size_t size, const gdrclient_
                     gdrclient_buffer **ret, gdrclient_error **ret_error) {
     (void)options; /* none concerns allocation yet */
     Error error;
-    int r = client && ret ? allocate(client, device, size, ret, &error)
+    int r = client && ret ? buffer_allocate(device, size, ret, &error)
                           : error_set_null_argument(&error);
+    if (r == 0 && device != GDRCLIENT_HOST)
+        announce(client, *ret);
     return error_deliver(r, &error, ret_error);
 }

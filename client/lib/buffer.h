@@ -58,6 +58,9 @@ struct gdrclient_buffer {
 int buffer_new(const MemoryKind *kind, gdrclient_route route, int device, gdrclient_buffer **ret,
                Error *error);
 
+/* On `device`, which is an ordinal or GDRCLIENT_HOST. */
+int buffer_allocate(int device, size_t size, gdrclient_buffer **ret, Error *error);
+
 static inline void buffer_release_indirect(gdrclient_buffer **buffer) {
     gdrclient_release(*buffer);
 }

@@ -1,5 +1,6 @@
 #include "client/lib/devices.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 
 static pthread_once_t load_once = PTHREAD_ONCE_INIT;
@@ -19,6 +20,15 @@ int cuda_get(const Cuda **ret, Error *error) {
     }
     *ret = &loaded;
     return cuda_initialize(&loaded, error);
+}
+
+const Cuda *cuda_peek(void) {
+    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    if (!library)
+        return NULL;
+    pthread_once(&load_once, load);
+    dlclose(library);
+    return load_result == 0 ? &loaded : NULL;
 }
 
 int device_open(const Cuda *cuda, int ordinal, CudaDevice *ret, Error *error) {

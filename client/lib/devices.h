@@ -8,6 +8,9 @@
 /* Loads and starts CUDA on first use. */
 int cuda_get(const Cuda **ret, Error *error);
 
+/* The driver if this process has loaded it, or NULL. Starts nothing. */
+const Cuda *cuda_peek(void);
+
 /* Checks that `ordinal` is one of this process's. */
 int device_open(const Cuda *cuda, int ordinal, CudaDevice *ret, Error *error);
 int device_get_uuid(const Cuda *cuda, CudaDevice device, GpuUuid *ret, Error *error);

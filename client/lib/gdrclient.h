@@ -1,4 +1,5 @@
-/* libgdrclient: share GPU and host memory by name, and ask which NICs a GPU should use.
+/* libgdrclient: share GPU and host memory by name, register it with a NIC, and ask which NICs a
+ * GPU should use and what stands in the way.
  *
  * Calls that return int give 0 or a negative errno, and write their outputs only on success. Their
  * last argument, if not NULL, receives an error to free with gdrclient_error_free(), or NULL on
@@ -25,6 +26,17 @@ typedef struct gdrclient_buffer gdrclient_buffer;
 typedef struct gdrclient_exports gdrclient_exports;
 typedef struct gdrclient_gpus gdrclient_gpus;
 typedef struct gdrclient_nics gdrclient_nics;
+typedef struct gdrclient_findings gdrclient_findings;
+struct ibv_pd;
+struct ibv_mr;
+
+/* How memory is registered with a NIC. */
+typedef enum {
+    GDRCLIENT_METHOD_ANY = 0,
+    GDRCLIENT_METHOD_HOST = 1,
+    GDRCLIENT_METHOD_DMABUF = 2,
+    GDRCLIENT_METHOD_PEERMEM = 3,
+} gdrclient_method;
 
 /* A `device` is one of the caller's own CUDA ordinals, or one of these. */
 #define GDRCLIENT_HOST (-1)     /* host memory */
@@ -67,6 +79,8 @@ int gdrclient_options_set_timeout(gdrclient_options *options, int64_t millisecon
 int gdrclient_options_set_newer_than(gdrclient_options *options, uint64_t generation);
 /* Withdraw: fail with -ESTALE unless the export still has this generation. 0 means any. */
 int gdrclient_options_set_generation(gdrclient_options *options, uint64_t generation);
+/* Register: try only this method. */
+int gdrclient_options_set_method(gdrclient_options *options, gdrclient_method method);
 
 /* The client */
 
@@ -131,6 +145,20 @@ int gdrclient_buffer_write(gdrclient_buffer *buffer, size_t offset, const void *
 int gdrclient_buffer_read(gdrclient_buffer *buffer, size_t offset, void *to, size_t size,
                           gdrclient_error **error);
 
+/* RDMA. These take any host or GPU memory, not only this library's, and need no daemon. */
+
+/* Like ibv_reg_mr(), but registers GPU memory as a dma-buf (by Data Direct where the NIC has it) or
+ * else as peer memory. `ret_method`, which may be NULL, tells which. The region is addressed by
+ * `address`; free it with ibv_dereg_mr() before the memory. Gives -ENOMEM for the memlock limit,
+ * and -EFAULT for any other refusal, with the cause for each method in the error. */
+int gdrclient_register(struct ibv_pd *domain, void *address, size_t size, int access,
+                       const gdrclient_options *options, struct ibv_mr **ret,
+                       gdrclient_method *ret_method, gdrclient_error **error);
+/* A dma-buf descriptor of GPU memory, for libfabric or UCX; close it when done. It covers whole
+ * pages, and `address` is at `ret_offset` in it. */
+int gdrclient_export_dmabuf(const void *address, size_t size, int *ret_fd, uint64_t *ret_offset,
+                            gdrclient_error **error);
+
 /* Lists. Their strings last as long as they do. An index past the end gives NULL, 0 or false. */
 
 /* The exports in the client's space, by name. */
@@ -168,6 +196,23 @@ const char *gdrclient_nics_path(const gdrclient_nics *nics, size_t index);
 const char *gdrclient_nics_verdict(const gdrclient_nics *nics, size_t index);
 /* Whether "dmabuf" or "peermem" is known to work for the pair. */
 bool gdrclient_nics_has_method(const gdrclient_nics *nics, size_t index, const char *method);
+
+/* What 'gdrctl check' finds for this process, the most severe first. It starts CUDA, without a
+ * context, and opens each RDMA device once. */
+int gdrclient_check(gdrclient *client, gdrclient_findings **ret, gdrclient_error **error);
+void gdrclient_findings_free(gdrclient_findings *findings);
+size_t gdrclient_findings_count(const gdrclient_findings *findings);
+/* A stable word such as "memlock-low". docs/findings.md lists them. */
+const char *gdrclient_findings_code(const gdrclient_findings *findings, size_t index);
+/* "info", "warning" or "error". */
+const char *gdrclient_findings_severity(const gdrclient_findings *findings, size_t index);
+const char *gdrclient_findings_summary(const gdrclient_findings *findings, size_t index);
+const char *gdrclient_findings_remedy(const gdrclient_findings *findings, size_t index);
+/* A finding has any number of these; `number` counts from 0 until the result is NULL. */
+const char *gdrclient_findings_subject(const gdrclient_findings *findings, size_t index,
+                                       size_t number);
+const char *gdrclient_findings_evidence(const gdrclient_findings *findings, size_t index,
+                                        size_t number);
 
 #ifdef __cplusplus
 }

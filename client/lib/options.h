@@ -18,6 +18,7 @@ struct gdrclient_options {
     int64_t timeout_ms;
     uint64_t newer_than;
     uint64_t generation;
+    gdrclient_method method;
 };
 
 const gdrclient_options *options_or_defaults(const gdrclient_options *options);

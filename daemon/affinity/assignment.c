@@ -84,6 +84,14 @@ static size_t pick_member(const Sharing *sharing, const Seeker *seeker, bool mus
     return best;
 }
 
+static void take_home(Sharing *sharing, GpuShare *share, size_t member) {
+    sharing->loads[member]++;
+    const Adapter *adapter = &sharing->fabric->members[member];
+    *ARENA_APPEND(sharing->arena, share->home, share->home_count) = adapter;
+    if (adapter_is_usable(adapter))
+        *ARENA_APPEND(sharing->arena, share->nics, share->nic_count) = adapter->nic;
+}
+
 static void take_home_nics(Sharing *sharing, const Seeker *seeker) {
     GpuShare *share = seeker->share;
     for (size_t wanted = share_size(sharing, seeker); share->home_count < wanted;) {
@@ -92,11 +100,7 @@ static void take_home_nics(Sharing *sharing, const Seeker *seeker) {
         if (share->home_count > 0 &&
             (sharing->loads[member] > 0 || !is_among_nearest(seeker, member)))
             break;
-        sharing->loads[member]++;
-        const Adapter *adapter = &sharing->fabric->members[member];
-        *ARENA_APPEND(sharing->arena, share->home, share->home_count) = adapter;
-        if (adapter_is_usable(adapter))
-            *ARENA_APPEND(sharing->arena, share->nics, share->nic_count) = adapter->nic;
+        take_home(sharing, share, member);
     }
 }
 
@@ -123,34 +127,75 @@ static Seeker survey(Arena *scratch, const NodeFacts *node, const Fabric *fabric
     return seeker;
 }
 
-void assignment_make(Assignment *assignment, const NodeFacts *node) {
-    *assignment = (Assignment){0};
-    assignment->shares = ARENA_NEW(&assignment->arena, GpuShare, node->gpu_count);
-    assignment->fabric = fabric_find(&assignment->arena, node);
+static Sharing begin_sharing(Arena *scratch, Assignment *assignment, const NodeFacts *node) {
     const Fabric *fabric = &assignment->fabric;
-    if (fabric->count == 0)
-        return;
-
-    AUTO_ARENA scratch = {0};
+    assignment->shares = ARENA_NEW(&assignment->arena, GpuShare, node->gpu_count);
     Sharing sharing = {.arena = &assignment->arena,
                        .fabric = fabric,
-                       .seekers = ARENA_NEW(&scratch, Seeker, node->gpu_count),
-                       .loads = ARENA_NEW(&scratch, size_t, fabric->count),
-                       .neighbourhoods = ARENA_NEW(&scratch, size_t, fabric->count)};
-    for (size_t i = 0; i < node->gpu_count; i++) {
-        if (gpu_is_passed_through(&node->gpus[i]))
+                       .seekers = ARENA_NEW(scratch, Seeker, node->gpu_count),
+                       .loads = ARENA_NEW(scratch, size_t, fabric->count),
+                       .neighbourhoods = ARENA_NEW(scratch, size_t, fabric->count)};
+    for (size_t i = 0; fabric->count > 0 && i < node->gpu_count; i++) {
+        if (pci_is_passed_through(node->gpus[i].pci))
             continue;
         Seeker *seeker = &sharing.seekers[sharing.seeker_count++];
-        *seeker = survey(&scratch, node, fabric, &node->gpus[i]);
+        *seeker = survey(scratch, node, fabric, &node->gpus[i]);
         seeker->share = &assignment->shares[i];
     }
-    /* GPUs with a NIC close by choose first: the others lose least by taking what is left. */
+    return sharing;
+}
+
+void assignment_make(Assignment *assignment, const NodeFacts *node) {
+    *assignment = (Assignment){0};
+    assignment->fabric = fabric_find(&assignment->arena, node);
+    AUTO_ARENA scratch = {0};
+    Sharing sharing = begin_sharing(&scratch, assignment, node);
+    /* GPUs with a near NIC choose first, so that a far GPU does not take it. */
     qsort(sharing.seekers, sharing.seeker_count, sizeof(Seeker), compare_seekers);
     find_neighbourhoods(&sharing);
     FOR_EACH (seeker, sharing.seekers, sharing.seeker_count)
         take_home_nics(&sharing, seeker);
     FOR_EACH (seeker, sharing.seekers, sharing.seeker_count)
         borrow_if_needed(&sharing, seeker);
+}
+
+static bool has_any_nic(const Fabric *fabric) {
+    FOR_EACH (member, fabric->members, fabric->count)
+        if (member->nic)
+            return true;
+    return false;
+}
+
+void assignment_narrow(Assignment *assignment, const NodeFacts *seen, const Assignment *whole,
+                       const NodeFacts *node) {
+    *assignment = (Assignment){0};
+    assignment->fabric = fabric_as_seen(&assignment->arena, &whole->fabric, seen);
+    if (seen->nic_count > 0 && !has_any_nic(&assignment->fabric)) {
+        NodeFacts only_seen = *seen;
+        only_seen.pci_count = 0;
+        assignment_release(assignment);
+        assignment_make(assignment, &only_seen);
+        assignment->is_off_fabric = true;
+        return;
+    }
+
+    AUTO_ARENA scratch = {0};
+    Sharing sharing = begin_sharing(&scratch, assignment, seen);
+    for (size_t i = 0; i < seen->gpu_count; i++) {
+        const GpuShare *share = assignment_share_at(whole, node, seen->gpus[i].pci);
+        FOR_EACH (home, share->home, share->home_count)
+            take_home(&sharing, &assignment->shares[i], (size_t)(*home - whole->fabric.members));
+    }
+    FOR_EACH (seeker, sharing.seekers, sharing.seeker_count)
+        borrow_if_needed(&sharing, seeker);
+}
+
+const GpuShare *assignment_share_at(const Assignment *assignment, const NodeFacts *node,
+                                    const PciDevice *gpu) {
+    size_t index = 0;
+    while (node->gpus[index].pci != gpu)
+        index++;
+    return &assignment->shares[index];
 }
 
 void assignment_release(Assignment *assignment) {

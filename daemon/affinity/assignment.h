@@ -15,9 +15,18 @@ typedef struct {
 typedef struct {
     Arena arena;
     Fabric fabric;
-    GpuShare *shares; /* parallel to the node's GPUs */
+    GpuShare *shares;   /* parallel to the node's GPUs */
+    bool is_off_fabric; /* a process has only NICs outside the node's fabric, which stand in for it
+                         */
 } Assignment;
 
 void assignment_make(Assignment *assignment, const NodeFacts *node);
+/* For the part of `node` that one process sees. Each GPU keeps its home, so that processes with
+ * different GPUs still choose different NICs. */
+void assignment_narrow(Assignment *assignment, const NodeFacts *seen, const Assignment *whole,
+                       const NodeFacts *node);
 void assignment_release(Assignment *assignment);
+/* `gpu` must be one of the node's. */
+const GpuShare *assignment_share_at(const Assignment *assignment, const NodeFacts *node,
+                                    const PciDevice *gpu);
 bool gpu_share_has_nic(const GpuShare *share, const Nic *nic);

@@ -102,12 +102,10 @@ static void add_to_group(Arena *arena, const NodeFacts *node, Grouping *grouping
     *ARENA_APPEND(arena, home->members, home->count) = adapter;
 }
 
-/* About three quarters of the raw rate is usable, and the card's functions share it. */
+/* The card's functions share its link. */
 static uint64_t pcie_rate_mbps(const NodeFacts *node, const PciDevice *device) {
-    if (!device)
-        return 0;
-    uint64_t raw = (uint64_t)device->link_max.speed_mts * device->link_max.width;
-    return raw * 3 / 4 / size_max(functions_in_slot(node, device), 1);
+    return device ? pci_link_mbps(device->link_max) / size_max(functions_in_slot(node, device), 1)
+                  : 0;
 }
 
 /* Each member counts as much as the best, so that slow and dead ones do not tip the choice. */
@@ -210,6 +208,27 @@ Fabric fabric_find(Arena *arena, const NodeFacts *node) {
     return fabric;
 }
 
+static const Nic *find_way_to(const Adapter *member, const NodeFacts *seen) {
+    const Nic *own = member->nic ? node_find_nic(seen, member->nic->name) : NULL;
+    if (own && own->pci == member->pci)
+        return own;
+    FOR_EACH (nic, seen->nics, seen->nic_count)
+        if (member->pci && nic->pci &&
+            (nic->pci == member->pci || nic->pci->physical_function == member->pci))
+            return nic;
+    return NULL;
+}
+
+Fabric fabric_as_seen(Arena *arena, const Fabric *whole, const NodeFacts *seen) {
+    Fabric fabric = {ARENA_NEW(arena, Adapter, whole->count), whole->count, whole->layer};
+    for (size_t i = 0; i < whole->count; i++) {
+        fabric.members[i] = (Adapter){find_way_to(&whole->members[i], seen), whole->members[i].pci};
+        if (fabric.layer == LAYER_UNKNOWN)
+            fabric.layer = adapter_layer(&fabric.members[i]);
+    }
+    return fabric;
+}
+
 bool fabric_has_nic(const Fabric *fabric, const Nic *nic) {
     FOR_EACH (member, fabric->members, fabric->count)
         if (member->nic == nic)
@@ -219,4 +238,16 @@ bool fabric_has_nic(const Fabric *fabric, const Nic *nic) {
 
 bool adapter_is_usable(const Adapter *adapter) {
     return adapter->nic && nic_is_active(adapter->nic) != TRUTH_NO;
+}
+
+bool adapter_is_lent(const NodeFacts *node, const Adapter *adapter) {
+    return !node->is_a_view && !adapter->nic && adapter->pci->has_driver == TRUTH_YES &&
+           (pci_is_passed_through(adapter->pci) || node->host.rdma_is_exclusive == TRUTH_YES);
+}
+
+bool fabric_may_work(const NodeFacts *node, const Fabric *fabric) {
+    FOR_EACH (member, fabric->members, fabric->count)
+        if (adapter_is_usable(member) || adapter_is_lent(node, member))
+            return true;
+    return false;
 }

@@ -18,6 +18,13 @@ typedef struct {
 } Fabric;
 
 Fabric fabric_find(Arena *arena, const NodeFacts *node);
+/* The same members in the same order, each with the RDMA device by which a process that has `seen`
+ * reaches it: its own, a virtual function's, or none. */
+Fabric fabric_as_seen(Arena *arena, const Fabric *whole, const NodeFacts *seen);
 bool fabric_has_nic(const Fabric *fabric, const Nic *nic);
 /* An adapter whose state is unknown counts as usable. */
 bool adapter_is_usable(const Adapter *adapter);
+/* Whether it has been handed to a guest, or seems to be in a pod's network namespace. */
+bool adapter_is_lent(const NodeFacts *node, const Adapter *adapter);
+/* Whether any member is usable, here or by someone else. */
+bool fabric_may_work(const NodeFacts *node, const Fabric *fabric);

@@ -62,6 +62,8 @@ static PathClass class_through_cpu(const NodeFacts *node, const PciDevice *a, co
 Path path_between(const NodeFacts *node, const PciDevice *a, const PciDevice *b) {
     if (!a || !b)
         return (Path){PATH_UNKNOWN, 0};
+    a = pci_dma_place(a);
+    b = pci_dma_place(b);
     Path path;
     bool share_a_switch = a->declared && b->declared ? find_in_file(a->declared, b->declared, &path)
                                                      : find_in_tree(a, b, &path);

@@ -18,7 +18,7 @@ typedef struct {
     unsigned bridges; /* between the two, to tell near from far within PXB */
 } Path;
 
-/* Either device may be NULL. */
+/* Either device may be NULL. A NIC with Data Direct counts as being where that function is. */
 Path path_between(const NodeFacts *node, const PciDevice *a, const PciDevice *b);
 /* The lowest bridge that is above both in the kernel's tree, or NULL. */
 const PciDevice *path_common_bridge(const PciDevice *a, const PciDevice *b);

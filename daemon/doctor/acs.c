@@ -15,24 +15,33 @@ static bool translated_requests_go_direct(const PciDevice *nic, const PciDevice 
            (port->acs_control & ACS_DIRECT_TRANSLATED);
 }
 
-static Truth port_redirects(const PciDevice *port, uint16_t harmful_bits) {
+static uint16_t harmful_bits(const PciDevice *nic, const PciDevice *common, AcsSide side) {
+    if (translated_requests_go_direct(nic, common))
+        return ACS_EGRESS_CONTROL;
+    /* Data Direct is set up one way: its requests go direct, and the GPU's completions. */
+    if (pci_is_data_direct(nic))
+        return ACS_EGRESS_CONTROL |
+               (side == ACS_SIDE_NIC ? ACS_REQUEST_REDIRECT : ACS_COMPLETION_REDIRECT);
+    return REDIRECT_BITS;
+}
+
+static Truth port_redirects(const PciDevice *port, uint16_t bits) {
     if (port->has_acs != TRUTH_YES)
         return port->has_acs;
-    return truth_from_bool(port->acs_control & harmful_bits);
+    return truth_from_bool(port->acs_control & bits);
 }
 
 Truth acs_redirects(const Gpu *gpu, const Nic *nic, AcsVisitor *visit, void *context) {
-    const PciDevice *common = nic->pci ? path_common_bridge(gpu->pci, nic->pci) : NULL;
+    const PciDevice *place = pci_dma_place(nic->pci);
+    const PciDevice *common = place ? path_common_bridge(gpu->pci, place) : NULL;
     if (!common)
         return TRUTH_NO;
-    uint16_t harmful_bits =
-        translated_requests_go_direct(nic->pci, common) ? ACS_EGRESS_CONTROL : REDIRECT_BITS;
 
     Truth redirects = TRUTH_NO;
-    const PciDevice *ends[] = {[ACS_SIDE_GPU] = gpu->pci, [ACS_SIDE_NIC] = nic->pci};
+    const PciDevice *ends[] = {[ACS_SIDE_GPU] = gpu->pci, [ACS_SIDE_NIC] = place};
     for (AcsSide side = ACS_SIDE_GPU; side <= ACS_SIDE_NIC; side++)
         for (const PciDevice *port = ends[side]->parent; port != common; port = port->parent) {
-            Truth here = port_redirects(port, harmful_bits);
+            Truth here = port_redirects(port, harmful_bits(place, common, side));
             if (visit)
                 visit(context, port, side, here);
             redirects = truth_or(redirects, here);

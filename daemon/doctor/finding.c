@@ -2,10 +2,16 @@
 
 #include "common/text.h"
 
-void string_set_add(Arena *arena, StringSet *set, const char *string) {
+bool string_set_has(const StringSet *set, const char *string) {
     FOR_EACH (item, set->items, set->count)
         if (string_equal(*item, string))
-            return;
+            return true;
+    return false;
+}
+
+void string_set_add(Arena *arena, StringSet *set, const char *string) {
+    if (string_set_has(set, string))
+        return;
     const char *copy = arena_string(arena, string);
     *ARENA_APPEND(arena, set->items, set->count) = copy;
 }
@@ -40,6 +46,21 @@ Finding *findings_add(Findings *findings, FindingCode code, Severity severity,
                          .summary = arena_string(findings->arena, text_string(&summary))};
     *ARENA_APPEND(findings->arena, findings->items, findings->count) = finding;
     return finding;
+}
+
+static void string_set_add_all(Arena *arena, StringSet *set, const StringSet *others) {
+    FOR_EACH (item, others->items, others->count)
+        string_set_add(arena, set, *item);
+}
+
+Finding *findings_add_copy(Findings *findings, const Finding *original) {
+    Finding *copy =
+        findings_add(findings, original->code, original->severity, "%s", original->summary);
+    copy->remedy = arena_string(copy->arena, original->remedy);
+    string_set_add_all(copy->arena, &copy->subjects, &original->subjects);
+    string_set_add_all(copy->arena, &copy->evidence, &original->evidence);
+    string_set_add_all(copy->arena, &copy->devices, &original->devices);
+    return copy;
 }
 
 static int compare_findings(const void *left, const void *right) {

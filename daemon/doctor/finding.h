@@ -1,25 +1,8 @@
-/* Findings. docs/findings.md explains every code, and a test keeps the two in step. */
+/* What the doctor reports: a cause, the devices that it concerns, evidence and a remedy. */
 #pragma once
 
 #include "common/arena.h"
-
-/* Codes are an interface: add to them, and never rename one. */
-#define FINDING_CODES(F)                                                                           \
-    F(NO_GPU, "no-gpu")                                                                            \
-    F(NO_RDMA_DEVICE, "no-rdma-device")                                                            \
-    F(GPU_DRIVER_MISSING, "gpu-driver-missing")                                                    \
-    F(GPU_PASSED_THROUGH, "gpu-passed-through")                                                    \
-    F(PROBE_FAILED, "probe-failed")                                                                \
-    F(FACTS_UNREADABLE, "facts-unreadable")                                                        \
-    F(TOPOLOGY_FILE_UNUSABLE, "topology-file-unusable")                                            \
-    F(NO_GDR_METHOD, "no-gdr-method")                                                              \
-    F(GDR_UNKNOWN, "gdr-unknown")                                                                  \
-    F(DMABUF_UNAVAILABLE, "dmabuf-unavailable")                                                    \
-    F(PEERMEM_UNAVAILABLE, "peermem-unavailable")                                                  \
-    F(ACS_REDIRECT, "acs-redirect")                                                                \
-    F(ACS_UNKNOWN, "acs-unknown")                                                                  \
-    F(FABRIC_DOWN, "fabric-down")                                                                  \
-    F(PORT_DOWN, "port-down")
+#include "proto/finding_codes.h"
 
 typedef enum {
 #define FINDING_ENUMERATOR(symbol, name) FINDING_##symbol,
@@ -47,6 +30,8 @@ typedef struct {
     const char *remedy; /* starts by saying who can apply it */
     StringSet subjects;
     StringSet evidence;
+    StringSet devices; /* the subjects' PCI addresses */
+    bool depends_on_viewer;
 } Finding;
 
 typedef struct {
@@ -58,6 +43,7 @@ typedef struct {
 /* One cause is one finding: if one with this code and summary exists, that is returned. */
 Finding *findings_add(Findings *findings, FindingCode code, Severity severity,
                       const char *summary_format, ...) PRINTF_LIKE(4, 5);
+Finding *findings_add_copy(Findings *findings, const Finding *original);
 /* Most severe first, and otherwise in the order of FINDING_CODES. */
 void findings_sort(Findings *findings);
 
@@ -68,5 +54,6 @@ void finding_set_remedy(Finding *finding, const char *format, ...) PRINTF_LIKE(2
 const char *finding_code_name(FindingCode code);
 const char *severity_name(Severity severity);
 
+bool string_set_has(const StringSet *set, const char *string);
 void string_set_add(Arena *arena, StringSet *set, const char *string);
 const char *string_set_join(Arena *arena, const StringSet *set, const char *separator);

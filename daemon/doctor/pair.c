@@ -17,6 +17,10 @@ Pair pair_judge(const NodeFacts *node, const Gpu *gpu, const Nic *nic) {
     return pair;
 }
 
+Truth pair_allows(const Pair *pair, Method method) {
+    return obstacles_allow(pair->obstacles[method]);
+}
+
 const char *verdict_name(Verdict verdict) {
     static const char *const names[] = {"unknown", "no", "degraded", "yes"};
     return names[verdict];

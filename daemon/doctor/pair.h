@@ -20,4 +20,5 @@ typedef struct {
 } Pair;
 
 Pair pair_judge(const NodeFacts *node, const Gpu *gpu, const Nic *nic);
+Truth pair_allows(const Pair *pair, Method method);
 const char *verdict_name(Verdict verdict);

@@ -66,7 +66,7 @@ static void check_gpu_driver(Diagnosis *diagnosis, const Gpu *gpu) {
     if (!gpu_lacks_driver(diagnosis->node, gpu))
         return;
     Finding *finding;
-    if (gpu_is_passed_through(gpu)) {
+    if (pci_is_passed_through(gpu->pci)) {
         finding = findings_add(&diagnosis->findings, FINDING_GPU_PASSED_THROUGH, SEVERITY_INFO,
                                "GPUs that are set aside for virtual machines get no NIC here");
         finding_set_remedy(finding, "Administrator: nothing; run gdrd in the guest that has them.");
@@ -80,7 +80,7 @@ static void check_gpu_driver(Diagnosis *diagnosis, const Gpu *gpu) {
                            "'dmesg | grep NVRM' says why it did not take the GPU.");
     }
     finding_add_pci(finding, gpu->pci);
-    finding_add_evidence(finding, "%s is bound to %s", pci_address_format(gpu->pci->address).text,
+    finding_add_evidence(finding, "%s is bound to %s", PCI_NAME(gpu->pci),
                          string_or(gpu->pci->driver, "no driver"));
 }
 
@@ -92,24 +92,37 @@ static void check_presence(Diagnosis *diagnosis) {
         finding_add_evidence(finding, "no PCI display controller has the vendor id 10de");
         finding_set_remedy(finding, "User: nothing; host memory can be shared all the same.");
     }
-    if (node->nic_count > 0 || node->host.rdma_is_listed == TRUTH_UNKNOWN)
+    if (node->nic_count > 0 || diagnosis->assignment->fabric.count > 0 ||
+        node->host.rdma_is_listed == TRUTH_UNKNOWN)
         return;
     Finding *finding = findings_add(&diagnosis->findings, FINDING_NO_RDMA_DEVICE, SEVERITY_INFO,
                                     "This node has no RDMA NIC, so GPUDirect RDMA does not apply");
     finding_add_evidence(finding, "/sys/class/infiniband lists no device");
     finding_set_remedy(finding, "User: nothing; sharing memory within the node needs no NIC.");
-    const Fabric *fabric = &diagnosis->assignment->fabric;
-    FOR_EACH (member, fabric->members, fabric->count) {
-        finding_add_pci(finding, member->pci);
-        finding_set_remedy(finding, "Administrator: these adapters can do RDMA. To use them, "
-                                    "install rdma-core and load their module (mlx5_ib or efa).");
-    }
+}
+
+static void check_lost(Diagnosis *diagnosis, const PciDevice *device) {
+    if (!device->is_lost || pci_is_passed_through(device))
+        return;
+    Finding *finding = findings_add(&diagnosis->findings, FINDING_DEVICE_LOST, SEVERITY_WARNING,
+                                    "A device has dropped off the PCI bus");
+    finding_add_pci(finding, device);
+    finding_add_evidence(finding, "the configuration space of %s reads as all ones",
+                         PCI_NAME(device));
+    finding_set_remedy(finding, "Administrator: look in dmesg for AER errors or Xid 79, and "
+                                "power-cycle the node. If it returns, reseat the card.");
 }
 
 void rules_inventory(Diagnosis *diagnosis) {
     check_presence(diagnosis);
     check_sources(diagnosis);
     check_libraries(diagnosis);
-    FOR_EACH (gpu, diagnosis->node->gpus, diagnosis->node->gpu_count)
+    FOR_EACH (gpu, diagnosis->node->gpus, diagnosis->node->gpu_count) {
         check_gpu_driver(diagnosis, gpu);
+        check_lost(diagnosis, gpu->pci);
+    }
+    const Fabric *fabric = &diagnosis->assignment->fabric;
+    FOR_EACH (member, fabric->members, fabric->count)
+        if (member->pci)
+            check_lost(diagnosis, member->pci);
 }

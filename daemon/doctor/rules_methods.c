@@ -40,14 +40,12 @@ static const struct {
                                  "install libibverbs and the NIC's provider, and let gdrd's probe "
                                  "open /dev/infiniband/uverbs*"},
     [OBSTACLE_NIC_PROBE_INCONCLUSIVE] = {"the NIC's answer to the dma-buf probe is inconclusive",
-                                         "try a real registration, as 'ib_write_bw --use_cuda=0 "
-                                         "--use_cuda_dmabuf' does"},
+                                         "try a real registration with 'gdrctl verify'"},
     [OBSTACLE_PEERMEM_STATE_UNKNOWN] = {"it cannot be seen whether peer memory is set up",
                                         "let gdrd read /sys/module (on EFA, use efa 2.6 or later)"},
-    [OBSTACLE_PEERMEM_USE_UNKNOWN] =
-        {"it is not known whether this NIC's driver uses "
-         "nvidia_peermem",
-         "try a real registration, as 'ib_write_bw --use_cuda=0' does"},
+    [OBSTACLE_PEERMEM_USE_UNKNOWN] = {"it is not known whether this NIC's driver uses "
+                                      "nvidia_peermem",
+                                      "try a real registration with 'gdrctl verify'"},
 };
 
 static const char *const method_titles[METHOD_COUNT] = {"dma-buf", "peer memory"};
@@ -140,7 +138,7 @@ static void report_no_method(Diagnosis *diagnosis, Arena *scratch, const Pair *p
 static void report_unknown(Diagnosis *diagnosis, Arena *scratch, const Pair *pair) {
     Obstacles doubts = 0;
     for (Method method = 0; method < METHOD_COUNT; method++)
-        if (obstacles_allow(pair->obstacles[method]) == TRUTH_UNKNOWN)
+        if (pair_allows(pair, method) == TRUTH_UNKNOWN)
             doubts |= pair->obstacles[method];
     Finding *finding = findings_add(&diagnosis->findings, FINDING_GDR_UNKNOWN, SEVERITY_INFO,
                                     "Whether GPU memory can be registered is unknown: %s",
@@ -154,7 +152,8 @@ static void report_one_missing(Diagnosis *diagnosis, Arena *scratch, const Pair 
                                Method method) {
     static const char *const advice[METHOD_COUNT] = {
         "User: nothing, unless a library insists on dma-buf.",
-        "User: nothing, if your libraries use dma-buf (perftest needs --use_cuda_dmabuf).",
+        "User: nothing, if your libraries use dma-buf (perftest needs --use_cuda_dmabuf, and "
+        "Mooncake WITH_NVIDIA_PEERMEM=0).",
     };
     Obstacles obstacles = deciding(pair->obstacles[method]);
     Finding *finding = findings_add(&diagnosis->findings,
@@ -171,9 +170,7 @@ static void report_one_missing(Diagnosis *diagnosis, Arena *scratch, const Pair 
 }
 
 void rules_methods(Diagnosis *diagnosis) {
-    FOR_EACH (pair, diagnosis->pairs, diagnosis->pair_count) {
-        if (!pair->is_assigned)
-            continue;
+    FOR_EACH_ASSIGNED_PAIR (pair, diagnosis) {
         AUTO_ARENA scratch = {0};
         if (pair->verdict == VERDICT_NO) {
             report_no_method(diagnosis, &scratch, pair);
@@ -182,7 +179,7 @@ void rules_methods(Diagnosis *diagnosis) {
         if (pair->verdict == VERDICT_UNKNOWN)
             report_unknown(diagnosis, &scratch, pair);
         for (Method method = 0; method < METHOD_COUNT; method++)
-            if (obstacles_allow(pair->obstacles[method]) == TRUTH_NO)
+            if (pair_allows(pair, method) == TRUTH_NO)
                 report_one_missing(diagnosis, &scratch, pair, method);
     }
 }

@@ -1,12 +1,6 @@
-/* NVIDIA's kernel modules. */
+/* NVIDIA's kernel modules and services. */
 #include "daemon/facts/readers.h"
 #include "daemon/facts/values.h"
-
-static Truth module_is_loaded(const Entry *root, const char *name) {
-    const Entry *modules = entry_find(root, "sys/module");
-    /* Some sandboxes have no such folder, whatever the kernel has loaded. */
-    return modules ? value_exists(modules, name) : TRUTH_UNKNOWN;
-}
 
 /* The first word made only of digits and dots. Its leading zeros matter, as in 570.00. */
 static const char *find_version(Arena *arena, const char *line) {
@@ -36,6 +30,17 @@ static Truth peermem_is_loaded(const Entry *root) {
     return loaded;
 }
 
+static Truth has_imex_channel(const Entry *root) {
+    const Entry *channels = entry_find(root, "dev/nvidia-caps-imex-channels");
+    if (channels && channels->kind == ENTRY_UNREADABLE)
+        return TRUTH_UNKNOWN;
+    return truth_from_bool(entry_child_count(channels) > 0);
+}
+
+const char *driver_parameter(Arena *arena, const DriverFacts *driver, const char *name) {
+    return value_of_key(arena, driver->parameters, name);
+}
+
 void driver_facts_read(NodeFacts *node, const Entry *root, const json_object *probes) {
     Arena *arena = &node->arena;
     DriverFacts *driver = &node->driver;
@@ -50,5 +55,17 @@ void driver_facts_read(NodeFacts *node, const Entry *root, const json_object *pr
     driver->is_loaded = line || driver->version ? TRUTH_YES : module_is_loaded(root, "nvidia");
     driver->is_open = is_open_flavour(line);
     driver->cuda_version = (unsigned)field_uint_or(probed, "cuda", 0);
+    if (value_line(arena, root, "proc/driver/nvidia/params"))
+        driver->parameters = value_content(root, "proc/driver/nvidia/params");
     driver->peermem_is_loaded = peermem_is_loaded(root);
+    driver->peermem_is_listed =
+        truth_or(value_exists(root, "sys/kernel/mm/memory_peers/nv_mem"),
+                 value_exists(root, "sys/kernel/mm/memory_peers/nv_mem_nc"));
+    driver->efa_peermem_is_loaded = module_is_loaded(root, "efa_nv_peermem");
+    driver->gdrdrv_is_loaded = module_is_loaded(root, "gdrdrv");
+    driver->has_gdrdrv_node = truth_or(value_exists(root, "dev/gdrdrv"),
+                                       value_exists(root, "run/nvidia/driver/dev/gdrdrv"));
+    driver->has_imex_channel = has_imex_channel(root);
+    driver->imex_is_running = probe_truth(field(probes, "host"), "imex");
+    driver->fabric_manager_is_running = probe_truth(field(probes, "host"), "fabric_manager");
 }

@@ -1,52 +1,6 @@
-/* RDMA devices and their ports. */
+/* RDMA devices. */
 #include "daemon/facts/readers.h"
 #include "daemon/facts/values.h"
-
-/* What follows the number in a line such as "4: ACTIVE". */
-static const char *read_numbered_name(Arena *arena, const Entry *folder, const char *file) {
-    const char *line = value_line(arena, folder, file);
-    const char *separator = line ? strstr(line, ": ") : NULL;
-    return separator ? separator + 2 : NULL;
-}
-
-static PortState read_state(Arena *arena, const Entry *folder) {
-    static const struct {
-        const char *name;
-        PortState state;
-    } states[] = {{"DOWN", PORT_DOWN},
-                  {"INIT", PORT_INIT},
-                  {"ARMED", PORT_ARMED},
-                  {"ACTIVE", PORT_ACTIVE},
-                  {"ACTIVE_DEFER", PORT_ACTIVE}};
-    const char *name = read_numbered_name(arena, folder, "state");
-    FOR_EACH_ELEMENT (known, states)
-        if (string_equal(known->name, name))
-            return known->state;
-    return PORT_UNKNOWN;
-}
-
-static LinkLayer read_link_layer(Arena *arena, const Nic *nic, const Entry *folder) {
-    if (nic_is_efa(nic))
-        return LAYER_EFA;
-    const char *name = value_line(arena, folder, "link_layer");
-    if (string_equal(name, "InfiniBand"))
-        return LAYER_INFINIBAND;
-    if (string_equal(name, "Ethernet"))
-        return LAYER_ETHERNET;
-    return string_equal(name, "Unknown") ? LAYER_OTHER : LAYER_UNKNOWN;
-}
-
-static void read_port(Arena *arena, Nic *nic, const Entry *folder) {
-    uint64_t number;
-    if (number_parse(folder->name, 10, &number) < 0 || number > UINT16_MAX)
-        return;
-    Port port = {.number = (unsigned)number,
-                 .state = read_state(arena, folder),
-                 .physical_state = read_numbered_name(arena, folder, "phys_state"),
-                 .layer = read_link_layer(arena, nic, folder),
-                 .rate_mbps = value_thousandths(folder, "rate")};
-    *ARENA_APPEND(arena, nic->ports, nic->port_count) = port;
-}
 
 static Truth read_efa_p2p(const Entry *root, const Entry *device) {
     const char *provider = value_content(device, "p2p");
@@ -61,6 +15,19 @@ static Truth read_efa_p2p(const Entry *root, const Entry *device) {
     return is_in_tree ? TRUTH_NO : TRUTH_UNKNOWN;
 }
 
+static void read_verbs_node(NodeFacts *node, Nic *nic, const Entry *root) {
+    const Entry *list = entry_find(root, "sys/class/infiniband_verbs");
+    for (size_t i = 0; i < entry_child_count(list); i++) {
+        const char *name = list->children[i]->name;
+        if (string_equal(value_line(&node->arena, entry_find(list, name), "ibdev"), nic->name))
+            nic->verbs_node = name;
+    }
+    if (nic->verbs_node)
+        nic->has_verbs_node = value_exists(entry_find(root, "dev/infiniband"), nic->verbs_node);
+    else if (node->host.uverbs_is_loaded == TRUTH_NO && !string_equal(nic->open_result, "ok"))
+        nic->has_verbs_node = TRUTH_NO;
+}
+
 static void read_nic(NodeFacts *node, Nic *nic, const Entry *root, const Entry *folder) {
     Arena *arena = &node->arena;
     const Entry *device = entry_find(folder, "device");
@@ -69,13 +36,14 @@ static void read_nic(NodeFacts *node, Nic *nic, const Entry *root, const Entry *
     nic->is_software = value_exists(folder, "parent") == TRUTH_YES ||
                        entry_find(folder, "../..") == entry_find(root, "sys/devices/virtual");
     nic->is_software &= value_exists(folder, ".") == TRUTH_YES;
+    nic->is_iwarp = contains_word(value_line(arena, folder, "node_type"), "RNIC");
     nic->firmware = value_line(arena, folder, "fw_ver");
     if (nic_is_efa(nic))
         nic->efa_p2p = read_efa_p2p(root, nic->pci->folder);
 
     const Entry *ports = entry_find(folder, "ports");
     for (size_t i = 0; i < entry_child_count(ports); i++)
-        read_port(arena, nic, ports->children[i]);
+        port_facts_read(arena, nic, root, ports->children[i]);
 }
 
 void nic_facts_read(NodeFacts *node, const Entry *root, const json_object *probes) {
@@ -89,7 +57,23 @@ void nic_facts_read(NodeFacts *node, const Entry *root, const json_object *probe
         const json_object *probe = field(field(probes, "nics"), nic->name);
         nic->open_result = probe_string(node, probe, "open");
         nic->dmabuf_probe = probe_string(node, probe, "dmabuf_probe");
+        read_verbs_node(node, nic, root);
     }
+}
+
+const Nic *node_find_nic(const NodeFacts *node, const char *name) {
+    FOR_EACH (nic, node->nics, node->nic_count)
+        if (string_equal(nic->name, name))
+            return nic;
+    return NULL;
+}
+
+bool nic_is_mlx5(const Nic *nic) {
+    return nic->pci && string_equal(nic->pci->driver, "mlx5_core");
+}
+
+bool nic_is_roce(const Nic *nic) {
+    return nic_link_layer(nic) == LAYER_ETHERNET && !nic->is_iwarp;
 }
 
 bool nic_is_efa(const Nic *nic) {
@@ -109,12 +93,14 @@ LinkLayer nic_link_layer(const Nic *nic) {
     return nic->port_count > 0 ? nic->ports[0].layer : LAYER_UNKNOWN;
 }
 
-const char *port_state_name(PortState state) {
-    static const char *const names[] = {"unknown", "down", "init", "armed", "active"};
-    return names[state];
+const Port *nic_main_port(const Nic *nic) {
+    FOR_EACH (port, nic->ports, nic->port_count)
+        if (port->state == PORT_ACTIVE)
+            return port;
+    return nic->ports;
 }
 
-const char *link_layer_name(LinkLayer layer) {
-    static const char *const names[] = {"unknown", "infiniband", "ethernet", "efa", "other"};
-    return names[layer];
+const Gid *nic_routable_gid(const Nic *nic) {
+    const Port *port = nic_main_port(nic);
+    return port ? gid_choose(port->gids.entries, port->gids.count) : NULL;
 }

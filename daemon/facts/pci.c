@@ -3,6 +3,8 @@
 #include "daemon/facts/readers.h"
 #include "daemon/facts/values.h"
 
+#define BAR_ROWS 6
+
 static size_t pci_position(const NodeFacts *node, PciAddress address) {
     size_t low = 0;
     size_t high = node->pci_count;
@@ -52,6 +54,8 @@ static void read_config(PciDevice *device) {
     if (!file || file->kind != ENTRY_FILE)
         return;
     const uint8_t *config = (const uint8_t *)file->data;
+    /* A virtual function's ids read as all ones too, but its command and status do not. */
+    device->is_lost = file->size >= 8 && memcmp(config, "\xff\xff\xff\xff\xff\xff\xff\xff", 8) == 0;
     uint16_t ats_control = 0;
     device->has_acs =
         pci_config_find_control(config, file->size, PCI_CAPABILITY_ACS, &device->acs_control);
@@ -60,7 +64,36 @@ static void read_config(PciDevice *device) {
         device->ats_enabled = truth_from_bool(ats_control & ATS_ENABLE);
 }
 
-static void read_attributes(PciDevice *device) {
+/* Each row of the file is a start, an end and flags. Which row BAR1 is depends on the model. */
+static uint64_t read_largest_bar(Arena *arena, const Entry *folder) {
+    uint64_t largest = 0;
+    const char *row = value_content(folder, "resource");
+    for (size_t number = 0; row && number < BAR_ROWS; number++) {
+        uint64_t start = 0;
+        uint64_t end = 0;
+        if (number_parse(value_column(arena, row, 0), 16, &start) < 0 ||
+            number_parse(value_column(arena, row, 1), 16, &end) < 0 || !(row = strchr(row, '\n')))
+            return 0;
+        row++;
+        if (end > start)
+            largest = size_max(largest, end - start + 1);
+    }
+    return largest;
+}
+
+static Truth iommu_translates(const NodeFacts *node, const PciDevice *device) {
+    if (string_after(device->iommu_type, "DMA"))
+        return TRUTH_YES;
+    if (string_equal(device->iommu_type, "identity") || !entry_child(device->folder, "iommu_group"))
+        return TRUTH_NO;
+    /* Kernels before 5.11 do not tell a group's type. */
+    const char *arguments = node->host.command_line;
+    bool asks_for_none =
+        contains_word(arguments, "iommu=pt") || contains_word(arguments, "iommu.passthrough=1");
+    return !device->iommu_type && asks_for_none ? TRUTH_NO : TRUTH_UNKNOWN;
+}
+
+static void read_attributes(NodeFacts *node, PciDevice *device) {
     const Entry *folder = device->folder;
     device->vendor = (uint16_t)number_or_zero(folder, "vendor");
     device->product = (uint16_t)number_or_zero(folder, "device");
@@ -71,6 +104,12 @@ static void read_attributes(PciDevice *device) {
     if (value_number(folder, "numa_node", &numa) && numa <= INT16_MAX)
         device->numa = (int)numa;
     device->link_max = read_link(folder, "max_link_speed", "max_link_width");
+    device->link_now = read_link(folder, "current_link_speed", "current_link_width");
+    device->local_cpus = value_line(&node->arena, folder, "local_cpulist");
+    device->largest_bar = read_largest_bar(&node->arena, folder);
+    device->iommu_group = value_link_name(folder, "iommu_group");
+    device->iommu_type = value_line(&node->arena, folder, "iommu_group/type");
+    device->iommu_translates = iommu_translates(node, device);
 
     device->driver = value_link_name(folder, "driver");
     if (device->driver)
@@ -89,7 +128,7 @@ static PciDevice *add_device(NodeFacts *node, const Entry *folder) {
     if (device->folder)
         return device;
     device->folder = folder;
-    read_attributes(device);
+    read_attributes(node, device);
 
     const PciDevice *parent = add_device(node, folder->parent);
     /* In a made-up tree an address can occur twice, which must not close a loop. */
@@ -142,4 +181,29 @@ bool pci_is_bridge(const PciDevice *device) {
 int pci_numa_node(const PciDevice *device) {
     bool is_declared = device->declared && device->declared->numa != NUMA_UNKNOWN;
     return is_declared ? device->declared->numa : device->numa;
+}
+
+bool pci_is_data_direct(const PciDevice *device) {
+    return device->vendor == PCI_VENDOR_MELLANOX && device->product == PCI_PRODUCT_DATA_DIRECT;
+}
+
+bool pci_is_passed_through(const PciDevice *device) {
+    const char *driver = string_or(device->driver, "");
+    return strstr(driver, "vfio") || string_equal(driver, "pci-stub") ||
+           string_equal(driver, "pciback");
+}
+
+const PciDevice *pci_dma_place(const PciDevice *device) {
+    return device && device->data_direct ? device->data_direct : device;
+}
+
+const PciDevice *pci_root_port(const PciDevice *device) {
+    const PciDevice *port = device->parent;
+    while (port && port->parent)
+        port = port->parent;
+    return port;
+}
+
+uint64_t pci_link_mbps(PciLink link) {
+    return (uint64_t)link.speed_mts * link.width * 3 / 4;
 }

@@ -23,27 +23,33 @@ static void read_libraries(NodeFacts *node, const json_object *libraries) {
     }
 }
 
-json_object *probes_read(NodeFacts *node, const Entry *root) {
-    const Entry *file = entry_find(root, SNAPSHOT_PROBES_FILE);
+json_object *json_file_read(Arena *arena, const Entry *root, const char *name,
+                            const char **ret_problem) {
+    const Entry *file = entry_find(root, name);
     if (!file)
         return NULL;
     if (file->kind != ENTRY_FILE) {
-        node->probes_problem = SNAPSHOT_PROBES_FILE " cannot be read as a file";
+        *ret_problem = arena_printf(arena, "%s cannot be read as a file", name);
         return NULL;
     }
     const char *content = string_or(file->data, "");
     const char *start = string_or(string_after(content, UTF8_BYTE_ORDER_MARK), content);
     const char *problem = NULL;
-    AUTO_JSON *probes = object_parse_once(start, file->size - (size_t)(start - content), &problem);
-    if (!probes) {
-        node->probes_problem =
-            arena_printf(&node->arena, SNAPSHOT_PROBES_FILE " is not valid JSON: %s", problem);
+    AUTO_JSON *json = object_parse_once(start, file->size - (size_t)(start - content), &problem);
+    if (!json) {
+        *ret_problem = arena_printf(arena, "%s is not valid JSON: %s", name, problem);
         return NULL;
     }
-    if (field_uint_or(probes, "version", SNAPSHOT_FORMAT_VERSION) > SNAPSHOT_FORMAT_VERSION) {
-        node->probes_problem = SNAPSHOT_PROBES_FILE " is in the format of a newer gdrd";
+    if (field_uint_or(json, "version", SNAPSHOT_FORMAT_VERSION) > SNAPSHOT_FORMAT_VERSION) {
+        *ret_problem = arena_printf(arena, "%s is in the format of a newer gdrd", name);
         return NULL;
     }
+    return MOVE(json);
+}
+
+json_object *probes_read(NodeFacts *node, const Entry *root) {
+    json_object *probes =
+        json_file_read(&node->arena, root, SNAPSHOT_PROBES_FILE, &node->probes_problem);
     read_libraries(node, field(probes, "libraries"));
-    return MOVE(probes);
+    return probes;
 }

@@ -96,6 +96,11 @@ void entry_set_unreadable(Entry *entry, int error) {
     entry->error = error;
 }
 
+void entry_remove_child(Entry *folder, size_t index) {
+    memmove(folder->children + index, folder->children + index + 1,
+            (--folder->child_count - index) * sizeof(Entry *));
+}
+
 typedef struct {
     EntryLoader *load;
     void *context;

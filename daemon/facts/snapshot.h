@@ -37,6 +37,7 @@ Entry *snapshot_add_path(Snapshot *snapshot, const char *path);
 void snapshot_set_data(Snapshot *snapshot, Entry *entry, EntryKind kind, const void *bytes,
                        size_t size);
 void entry_set_unreadable(Entry *entry, int error);
+void entry_remove_child(Entry *folder, size_t index);
 
 /* Supplies a child that the tree lacks, or NULL if there is none. */
 typedef Entry *EntryLoader(void *context, Entry *folder, const char *name);

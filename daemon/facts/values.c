@@ -73,6 +73,19 @@ const char *value_of_key(Arena *arena, const char *content, const char *key) {
     return NULL;
 }
 
+const char *value_column(Arena *arena, const char *line, size_t number) {
+    for (; line; number--) {
+        line += strspn(line, " \t");
+        size_t length = strcspn(line, " \t\r\n");
+        if (length == 0 || length > LINE_LENGTH_MAX)
+            break;
+        if (number == 0)
+            return arena_copy(arena, line, length);
+        line += length;
+    }
+    return NULL;
+}
+
 bool contains_word(const char *string, const char *word) {
     size_t length = strlen(word);
     for (const char *at = string; at && (at = strstr(at, word)); at += length)

@@ -19,4 +19,6 @@ const char *value_link_name(const Entry *folder, const char *name);
 
 /* What follows the colon in the first "key: value" line of `content`, or NULL. */
 const char *value_of_key(Arena *arena, const char *content, const char *key);
+/* The word of that number, from 0, on the first line of `line`; or NULL. */
+const char *value_column(Arena *arena, const char *line, size_t number);
 bool contains_word(const char *string, const char *word);

@@ -8,6 +8,7 @@
 #include "daemon/probe/collect.h"
 #include "daemon/probe/drivers.h"
 #include "daemon/probe/protocol.h"
+#include "daemon/probe/services.h"
 #include "proto/error_reply.h"
 #include "proto/snapshot_format.h"
 #include "proto/stream.h"
@@ -43,6 +44,7 @@ static int ask_drivers(Probe *probe, Snapshot *snapshot, Error *error) {
     AUTO_JSON *answers = drivers_probe(probe->timeout_s, probe->stream.fd);
     if (!answers)
         return error_set_no_memory(error);
+    services_probe(answers);
     const char *content = arena_printf(
         &snapshot->arena, "%s\n",
         json_object_to_json_string_ext(answers, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
@@ -60,7 +62,7 @@ static int scan(Probe *probe, Error *error) {
         return r;
     collect_host_files(&reader);
     if (probe->root)
-        file_reader_read(&reader, reader.snapshot.root, SNAPSHOT_PROBES_FILE);
+        collect_saved_files(&reader);
     entry_visit_leaves(reader.snapshot.root, send_entry, probe);
     send_stage(probe, PROBE_STAGE_FILES);
 

@@ -9,9 +9,13 @@ static void write_attributes(const Cuda *cuda, CudaDevice device, Writer *writer
         const char *key;
         int attribute;
     } attributes[] = {
-        {"vmm", CUDA_ATTRIBUTE_VMM},         {"posix_fd", CUDA_ATTRIBUTE_POSIX_FD},
-        {"vmm_gdr", CUDA_ATTRIBUTE_VMM_GDR}, {"gdr", CUDA_ATTRIBUTE_GDR},
-        {"dmabuf", CUDA_ATTRIBUTE_DMABUF},   {"fabric", CUDA_ATTRIBUTE_FABRIC},
+        {"vmm", CUDA_ATTRIBUTE_VMM},
+        {"posix_fd", CUDA_ATTRIBUTE_POSIX_FD},
+        {"vmm_gdr", CUDA_ATTRIBUTE_VMM_GDR},
+        {"gdr", CUDA_ATTRIBUTE_GDR},
+        {"dmabuf", CUDA_ATTRIBUTE_DMABUF},
+        {"fabric", CUDA_ATTRIBUTE_FABRIC},
+        {"coherent", CUDA_ATTRIBUTE_HOST_PAGE_TABLES},
     };
     FOR_EACH_ELEMENT (known, attributes) {
         int value = 0;

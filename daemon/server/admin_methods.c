@@ -39,5 +39,8 @@ static const VarlinkMethod methods[] = {
     {"Rescan", rescan, {{0}}},
 };
 
-const Interface admin_interface = {"io.gdrd.admin", io_gdrd_admin, methods, ARRAY_LENGTH(methods),
-                                   true};
+const Interface admin_interface = {.name = "io.gdrd.admin",
+                                   .description = io_gdrd_admin,
+                                   .methods = methods,
+                                   .method_count = ARRAY_LENGTH(methods),
+                                   .is_for_operators = true};

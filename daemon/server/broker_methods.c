@@ -136,5 +136,7 @@ static const VarlinkMethod methods[] = {
     {"Prepare", prepare, {{"gpu", PARAMETER_STRING, true}}},
 };
 
-const Interface broker_interface = {"io.gdrd.broker", io_gdrd_broker, methods,
-                                    ARRAY_LENGTH(methods), false};
+const Interface broker_interface = {.name = "io.gdrd.broker",
+                                    .description = io_gdrd_broker,
+                                    .methods = methods,
+                                    .method_count = ARRAY_LENGTH(methods)};

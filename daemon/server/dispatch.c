@@ -1,12 +1,13 @@
 #include "daemon/server/dispatch.h"
 
 #include "config.h"
+#include "daemon/server/scan_call.h"
 #include "proto/interface_texts.h"
 
 #define SEE_THE_INTERFACE "Compare the call with 'varlinkctl introspect', or upgrade gdrd."
 
 static const Interface service_interface;
-static const Interface common_interface = {"io.gdrd.common", io_gdrd_common, NULL, 0, false};
+static const Interface common_interface = {.name = "io.gdrd.common", .description = io_gdrd_common};
 static const Interface *const interfaces[] = {&service_interface, &common_interface,
                                               &node_interface, &broker_interface, &admin_interface};
 
@@ -57,8 +58,10 @@ static const VarlinkMethod service_methods[] = {
     {"GetInterfaceDescription", get_interface_description, {{"interface", PARAMETER_STRING, true}}},
 };
 
-static const Interface service_interface = {"org.varlink.service", org_varlink_service,
-                                            service_methods, ARRAY_LENGTH(service_methods), false};
+static const Interface service_interface = {.name = "org.varlink.service",
+                                            .description = org_varlink_service,
+                                            .methods = service_methods,
+                                            .method_count = ARRAY_LENGTH(service_methods)};
 
 static bool has_type(json_object *value, ParameterType type) {
     uint64_t number;
@@ -104,7 +107,8 @@ static int check_parameters(const VarlinkMethod *method, json_object *given, Err
     return 0;
 }
 
-static int find_method(const Call *call, const VarlinkMethod **ret, Error *error) {
+static int find_method(const Call *call, const Interface **ret_interface, const VarlinkMethod **ret,
+                       Error *error) {
     const char *name = field_string(call->request.json, "method");
     const char *dot = name ? strrchr(name, '.') : NULL;
     if (!dot)
@@ -120,6 +124,7 @@ static int find_method(const Call *call, const VarlinkMethod **ret, Error *error
                          "%s is not served on the workload socket", interface->name);
     FOR_EACH (method, interface->methods, interface->method_count)
         if (string_equal(method->name, dot + 1)) {
+            *ret_interface = interface;
             *ret = method;
             return 0;
         }
@@ -131,9 +136,12 @@ static int find_method(const Call *call, const VarlinkMethod **ret, Error *error
 
 int dispatch_call(Call *call, Error *error) {
     const VarlinkMethod *method = NULL;
-    int r = find_method(call, &method, error);
+    const Interface *interface = NULL;
+    int r = find_method(call, &interface, &method, error);
     if (r == 0)
         r = check_parameters(method, field(call->request.json, "parameters"), error);
+    if (r == 0 && interface->needs_scan && !call->server->scanner.view)
+        return call_after_scan(call, false, method->handle, error);
     if (r == 0)
         r = method->handle(call, error);
     /* Chunks that were staged for a call that failed must not end up in a later export. */

@@ -31,6 +31,7 @@ typedef struct {
     const VarlinkMethod *methods;
     size_t method_count;
     bool is_for_operators;
+    bool needs_scan; /* its methods wait until there has been one */
 } Interface;
 
 extern const Interface node_interface;

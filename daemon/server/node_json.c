@@ -11,7 +11,7 @@ static void write_truth(Writer *writer, const char *key, Truth truth) {
 
 static void write_pci(Writer *writer, const char *key, const PciDevice *device) {
     if (device)
-        writer_string(writer, key, pci_address_format(device->address).text);
+        writer_string(writer, key, PCI_NAME(device));
     else
         writer_null(writer, key);
 }
@@ -97,6 +97,7 @@ static void write_nic(const Nic *nic, const Fabric *fabric, Writer *writer) {
     writer_begin_object(writer, NULL);
     writer_string(writer, "name", nic->name);
     write_location(writer, nic->pci);
+    write_pci(writer, "data_direct", nic->pci ? nic->pci->data_direct : NULL);
     writer_string(writer, "firmware", nic->firmware);
     writer_bool(writer, "fabric", fabric_has_nic(fabric, nic));
     writer_begin_array(writer, "ports");
@@ -107,6 +108,9 @@ static void write_nic(const Nic *nic, const Fabric *fabric, Writer *writer) {
         writer_string(writer, "physical_state", port->physical_state);
         writer_string(writer, "link_layer", link_layer_name(port->layer));
         writer_optional_uint(writer, "rate_mbps", port->rate_mbps > 0, port->rate_mbps);
+        const Gid *gid = gid_choose(port->gids.entries, port->gids.count);
+        writer_optional_uint(writer, "gid_index", gid != NULL, gid ? gid->index : 0);
+        writer_string(writer, "address", gid ? gid_format_address(gid).text : NULL);
         writer_end_object(writer);
     }
     writer_end_array(writer);
@@ -129,28 +133,29 @@ static void write_judgement(const NodeFacts *node, const Pair *pair, Writer *wri
     writer_string(writer, "gdr", verdict_name(pair->verdict));
     writer_begin_array(writer, "methods");
     for (Method method = 0; method < METHOD_COUNT; method++)
-        if (obstacles_allow(pair->obstacles[method]) == TRUTH_YES)
+        if (pair_allows(pair, method) == TRUTH_YES)
             writer_string(writer, NULL, method_name(method));
     writer_end_array(writer);
     writer_string(writer, "path",
                   path_class_name(path_between(node, pair->gpu->pci, pair->nic->pci).class));
 }
 
-static void write_finding(const Finding *finding, Writer *writer) {
-    writer_begin_object(writer, NULL);
+void finding_write_fields(const Finding *finding, Writer *writer) {
     writer_string(writer, "code", finding_code_name(finding->code));
     writer_string(writer, "severity", severity_name(finding->severity));
     writer_string(writer, "summary", finding->summary);
     writer_strings(writer, "subjects", finding->subjects.items, finding->subjects.count);
     writer_strings(writer, "evidence", finding->evidence.items, finding->evidence.count);
     writer_string(writer, "remedy", finding->remedy);
-    writer_end_object(writer);
 }
 
 void diagnosis_write_json(const Diagnosis *diagnosis, Writer *writer) {
     writer_begin_array(writer, "findings");
-    FOR_EACH (finding, diagnosis->findings.items, diagnosis->findings.count)
-        write_finding(*finding, writer);
+    FOR_EACH (finding, diagnosis->findings.items, diagnosis->findings.count) {
+        writer_begin_object(writer, NULL);
+        finding_write_fields(*finding, writer);
+        writer_end_object(writer);
+    }
     writer_end_array(writer);
     writer_begin_array(writer, "pairs");
     FOR_EACH (pair, diagnosis->pairs, diagnosis->pair_count) {
@@ -164,21 +169,15 @@ void diagnosis_write_json(const Diagnosis *diagnosis, Writer *writer) {
     writer_end_array(writer);
 }
 
-static const Port *first_active_port(const Nic *nic) {
-    FOR_EACH (port, nic->ports, nic->port_count)
-        if (port->state == PORT_ACTIVE)
-            return port;
-    return NULL;
-}
-
 void assigned_nics_write_json(const Diagnosis *diagnosis, const Gpu *gpu, Writer *writer) {
     const GpuShare *share = &diagnosis->assignment->shares[gpu - diagnosis->node->gpus];
     writer_begin_array(writer, "nics");
     FOR_EACH (nic, share->nics, share->nic_count) {
-        const Port *port = first_active_port(*nic);
+        const Port *port = nic_main_port(*nic);
+        bool is_active = port && port->state == PORT_ACTIVE;
         writer_begin_object(writer, NULL);
         writer_string(writer, "name", (*nic)->name);
-        writer_optional_uint(writer, "port", port != NULL, port ? port->number : 0);
+        writer_optional_uint(writer, "port", is_active, is_active ? port->number : 0);
         write_pci(writer, "pci", (*nic)->pci);
         write_judgement(diagnosis->node, diagnosis_pair(diagnosis, gpu, *nic), writer);
         writer_end_object(writer);

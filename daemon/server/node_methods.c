@@ -1,54 +1,32 @@
 /* io.gdrd.node */
 #include "daemon/facts/snapshot_json.h"
-#include "daemon/server/dispatch.h"
+#include "daemon/server/fact_list.h"
 #include "daemon/server/node_json.h"
-#include "daemon/server/scan_call.h"
+#include "daemon/server/view_methods.h"
+#include "daemon/settings/nccl_topology.h"
 #include "proto/interface_texts.h"
 
 static int get_topology(Call *call, Error *error) {
+    (void)error;
     const NodeView *view = call->server->scanner.view;
-    if (!view)
-        return call_after_scan(call, false, get_topology, error);
     topology_write_json(&view->facts, &view->assignment, &call->reply);
     return 0;
 }
 
 static int diagnose(Call *call, Error *error) {
-    const NodeView *view = call->server->scanner.view;
-    if (!view)
-        return call_after_scan(call, false, diagnose, error);
-    diagnosis_write_json(&view->diagnosis, &call->reply);
+    (void)error;
+    diagnosis_write_json(&call->server->scanner.view->diagnosis, &call->reply);
     return 0;
-}
-
-static const Gpu *find_gpu(const NodeFacts *node, const GpuUuid *uuid, const char *pci) {
-    FOR_EACH (gpu, node->gpus, node->gpu_count) {
-        if (gpu->has_uuid && gpu_uuid_equal(&gpu->uuid, uuid))
-            return gpu;
-        FOR_EACH (instance, gpu->mig_instances, gpu->mig_instance_count)
-            if (gpu_uuid_equal(instance, uuid))
-                return gpu;
-    }
-    /* The driver may have kept the UUID from gdrd, or the MIG instance is newer than the scan. */
-    PciAddress address;
-    if (pci_address_parse(pci, &address) < 0)
-        return NULL;
-    FOR_EACH (gpu, node->gpus, node->gpu_count)
-        if ((!gpu->has_uuid || uuid->is_mig) &&
-            pci_address_compare(gpu->pci->address, address) == 0)
-            return gpu;
-    return NULL;
 }
 
 static int get_nics(Call *call, Error *error) {
     const NodeView *view = call->server->scanner.view;
-    if (!view)
-        return call_after_scan(call, false, get_nics, error);
     GpuUuid uuid;
     int r = call_get_gpu(call, "gpu", &uuid, error);
     if (r < 0)
         return r;
-    const Gpu *gpu = find_gpu(&view->facts, &uuid, field_string(call->parameters, "pci"));
+    const Gpu *gpu = node_find_gpu(&view->facts, field_string(call->parameters, "gpu"),
+                                   field_string(call->parameters, "pci"));
     if (!gpu)
         return error_set(error, ERROR_NO_SUCH_GPU,
                          "Compare with 'gdrctl topo'; after adding a GPU, run 'gdrctl rescan'.",
@@ -62,21 +40,58 @@ static void write_entry(void *writer, const Entry *entry) {
 }
 
 static int get_snapshot(Call *call, Error *error) {
-    const NodeView *view = call->server->scanner.view;
-    if (!view)
-        return call_after_scan(call, false, get_snapshot, error);
+    (void)error;
     writer_begin_array(&call->reply, "entries");
-    entry_visit_leaves(view->snapshot.root, write_entry, &call->reply);
+    entry_visit_leaves(call->server->scanner.view->snapshot.root, write_entry, &call->reply);
     writer_end_array(&call->reply);
     return 0;
 }
+
+static int list_facts(Call *call, Error *error) {
+    (void)error;
+    fact_list_write_json(&call->server->scanner.view->diagnosis, &call->reply);
+    return 0;
+}
+
+static int get_nccl_topology(Call *call, Error *error) {
+    const NodeView *view = call->server->scanner.view;
+    AUTO_TEXT xml = {0};
+    int r = nccl_topology_write(&view->facts, &view->assignment.fabric,
+                                field(call->parameters, "renames"), &xml, error);
+    if (r == 0)
+        writer_string(&call->reply, "xml", text_string(&xml));
+    return r;
+}
+
+#define VIEW_PARAMETERS                                                                            \
+    {"view", PARAMETER_OBJECT, false}, {                                                           \
+        "environment", PARAMETER_OBJECT, false                                                     \
+    }
 
 static const VarlinkMethod methods[] = {
     {"GetTopology", get_topology, {{0}}},
     {"Diagnose", diagnose, {{0}}},
     {"GetNics", get_nics, {{"gpu", PARAMETER_STRING, true}, {"pci", PARAMETER_STRING, false}}},
     {"GetSnapshot", get_snapshot, {{0}}},
+    {"ListFacts", list_facts, {{0}}},
+    {"GetNcclTopology", get_nccl_topology, {{"renames", PARAMETER_OBJECT, false}}},
+    {"Check", method_check, {VIEW_PARAMETERS}},
+    {"Explain",
+     method_explain,
+     {VIEW_PARAMETERS,
+      {"symptoms", PARAMETER_OBJECT, true},
+      {"versions", PARAMETER_OBJECT, false},
+      {"here", PARAMETER_BOOL, false}}},
+    {"GetSettings",
+     method_get_settings,
+     {VIEW_PARAMETERS,
+      {"library", PARAMETER_STRING, false},
+      {"gpus", PARAMETER_ARRAY, false},
+      {"rank", PARAMETER_UINT, false}}},
 };
 
-const Interface node_interface = {"io.gdrd.node", io_gdrd_node, methods, ARRAY_LENGTH(methods),
-                                  false};
+const Interface node_interface = {.name = "io.gdrd.node",
+                                  .description = io_gdrd_node,
+                                  .methods = methods,
+                                  .method_count = ARRAY_LENGTH(methods),
+                                  .needs_scan = true};

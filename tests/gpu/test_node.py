@@ -1,9 +1,10 @@
 """What gdrd says of the GPUs, held against what the driver's own tool says."""
 
+import json
 from pathlib import Path
 
-from support import MIB, eventually
-from support.programs import gdrctl_json
+from support import BUILD, MIB, eventually
+from support.programs import AGENT, gdrctl_json
 
 
 def test_gpus_agree_with_the_driver(daemon, driver, start_agent):
@@ -39,3 +40,24 @@ def test_a_live_snapshot_replays_to_the_same_answers(daemon, folder):
     daemon.gdrctl("snapshot", folder / "saved")
     for command in ("topo", "doctor"):
         assert gdrctl_json("--root", folder / "saved", command) == daemon.json(command)
+
+
+def test_check_sees_the_callers_gpus(daemon, driver, start_agent):
+    env = driver.environment()
+    checked = daemon.json("check", env=env)
+    assert {gpu["uuid"] for gpu in checked["gpus"]} == set(driver.gpus())
+    assert start_agent()("check")["findings"] == checked["findings"]
+    blind = daemon.json("check", env=env | {"CUDA_VISIBLE_DEVICES": ""}, status=1)
+    assert blind["gpus"] == [] and blind["findings"][0]["code"] == "no-gpu-visible"
+
+
+def test_a_saved_view_replays_too(daemon, driver, folder):
+    env = driver.environment() | {"CUDA_VISIBLE_DEVICES": "0"}
+    daemon.gdrctl("snapshot", folder / "saved", env=env)
+    assert gdrctl_json("--root", folder / "saved", "check") == daemon.json("check", env=env)
+
+
+def test_exec_starts_a_rank_that_can_use_cuda(daemon, driver):
+    env = driver.environment() | {"LOCAL_RANK": 0}
+    done = daemon.gdrctl("exec", "--", BUILD / AGENT, env=env, stdin=b"gpus\n")
+    assert json.loads(done.stdout)["gpus"] == driver.gpus()

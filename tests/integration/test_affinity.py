@@ -86,7 +86,7 @@ def test_fewer_switches_win_within_a_class(node):
     assert node.assigned() == [["first"], ["second"]]
 
 
-RAILS = [[f"rail{n}"] for n in range(4)]
+RAILS = [[f"mlx5_{n}"] for n in range(4)]
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_other_cards_on_a_gpus_switch_stay_out(node, card):
 
 def test_a_replacement_card_of_another_model_stays_in(node):
     node.add_rails(4)
-    node.nics["rail2"].set("subsystem_device", "0x0042")
+    node.nics["mlx5_2"].set("subsystem_device", "0x0042")
     assert node.assigned() == RAILS
 
 
@@ -118,13 +118,13 @@ def test_virtual_functions_do_not_outnumber_their_parents(node):
     for rail, switch in enumerate(node.add_rails(4)):
         for number in range(3):
             function = switch.nic_port.nic(f"vf{rail}{number}", ids=(0x15B3, 0x101E))
-            node.link(f"{function.path}/physfn", node.nics[f"rail{rail}"].path)
+            node.link(f"{function.path}/physfn", node.nics[f"mlx5_{rail}"].path)
     assert node.assigned() == RAILS
 
 
 def test_a_slow_member_stays_in(node):
     node.add_rails(4)
-    node.set_port("rail1", "active", rate=100)
+    node.set_port("mlx5_1", "active", rate=100)
     assert node.assigned() == RAILS
 
 
@@ -132,24 +132,24 @@ def test_a_slow_member_stays_in(node):
 def test_a_gpu_borrows_while_its_own_nic_is_out(node, fault):
     node.add_rails(4)[0].bridge().nic("front", CX6, 100, "Ethernet")
     if fault == "unbound":
-        node.unbind("rail0")
+        node.unbind("mlx5_0")
     else:
-        node.set_port("rail0", fault, rate=10)
-    assert node.assigned() == [["rail1"], *RAILS[1:]]
+        node.set_port("mlx5_0", fault, rate=10)
+    assert node.assigned() == [["mlx5_1"], *RAILS[1:]]
     assert [gpu["borrowing"] for gpu in node.ask("topo")["gpus"]] == [True, False, False, False]
 
 
 def test_a_gpu_with_some_nics_left_borrows_none(node):
     node.add_rails(2, nics_each=2, ids=EFA, rate=100, layer="Unknown")
-    node.set_port("rail0", "down")
-    assert node.assigned() == [["rail1"], ["rail2", "rail3"]]
+    node.set_port("mlx5_0", "down")
+    assert node.assigned() == [["mlx5_1"], ["mlx5_2", "mlx5_3"]]
     assert node.severities()["port-down"] == "warning"
 
 
 def test_a_dead_fabric_is_not_replaced_by_the_front_end(node):
     node.add_rails(4)[0].bridge().card(["front0", "front1"], ids=CX6, rate=100, layer="Ethernet")
     for number in range(4):
-        node.set_port(f"rail{number}", "down", rate=10)
+        node.set_port(f"mlx5_{number}", "down", rate=10)
     assert node.assigned() == [[]] * 4
     assert node.severities() == {"fabric-down": "error"}
 
@@ -157,7 +157,7 @@ def test_a_dead_fabric_is_not_replaced_by_the_front_end(node):
 def test_an_unreadable_port_is_not_a_dead_one(node):
     node.add_rails(4)
     for name in ("state", "link_layer", "rate"):
-        node.remove(f"sys/class/infiniband/rail0/ports/1/{name}")
+        node.remove(f"sys/class/infiniband/mlx5_0/ports/1/{name}")
     assert node.assigned() == RAILS
     assert node.severities() == {}
 
@@ -166,5 +166,5 @@ def test_a_gpu_set_aside_for_a_guest_gets_nothing(node):
     node.add_rails(2)
     node.gpus[0].bind("vfio-pci")
     node.gpus[0].probe = None
-    assert node.assigned() == [[], ["rail1"]]
+    assert node.assigned() == [[], ["mlx5_1"]]
     assert node.severities() == {"gpu-passed-through": "info"}

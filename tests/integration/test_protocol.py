@@ -47,7 +47,9 @@ def check_parameters(connection, method, declared):
     def sample(kind, inner):
         if kind == "?":
             return sample(*inner)
-        return [] if kind == "[]" else {"int": 0, "bool": False, "Metadata": {}}.get(inner, "x")
+        if kind in ("[]", "[string]"):
+            return [] if kind == "[]" else {}
+        return {"int": 0, "bool": False, "Metadata": {}, "View": {}}.get(inner, "x")
 
     reply = connection.exchange(method, **{name: sample(*kind) for name, kind in declared.items()})
     message = reply["parameters"].get("message", "")
@@ -56,14 +58,14 @@ def check_parameters(connection, method, declared):
 
 def test_node_replies_match_the_interface(start_daemon, node):
     node.add_rails(2)
-    node.set_port("rail0", "down")
+    node.set_port("mlx5_0", "down")
     node.write("etc/gdrd/topology.xml", "")
     with start_daemon("--root", node.save()).connect() as connection:
-        for method in ("GetTopology", "Diagnose", "GetSnapshot"):
+        for method in ("GetTopology", "Diagnose", "GetSnapshot", "ListFacts", "Check"):
             assert connection.call(f"io.gdrd.node.{method}")
         assert (
             connection.call("io.gdrd.node.GetNics", gpu=node.gpus[0].uuid)["nics"][0]["name"]
-            == "rail1"
+            == "mlx5_1"
         )
         connection.fails("NoSuchGpu", "io.gdrd.node.GetNics", gpu=GPU_A, pci=node.gpus[0].address)
 
@@ -83,7 +85,7 @@ def test_the_operators_methods_need_the_operator_socket(wire):
         b"{}{}\0",
         b'{"a":"\xff"}\0',
         b'{"a":' * 99 + b"\0",
-        b" " * 70000,
+        b" " * 270000,
     ],
     ids=range(8),
 )

@@ -21,9 +21,9 @@ def report(node, command):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_large_sick_node_fits_100_columns(node, command):
     node.add_rails(8, nics_each=4, ids=EFA, layer="Unknown")
-    node.set_port("rail5", "down")
+    node.set_port("mlx5_5", "down")
     node.gpus[2].probe["dmabuf"] = False
-    node.nics["rail30"].probe = None
+    node.nics["mlx5_30"].probe = None
     text = report(node, command)
     assert max(map(len, text.splitlines())) <= 100
     assert all(re.search(rf"\b{name}\b", text) for name in node.nics)

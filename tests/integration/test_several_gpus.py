@@ -65,8 +65,8 @@ def test_the_nics_of_my_device_0(start_daemon, start_agent, node):
     start_daemon("--root", node.save())
     expected = {"port": 1, "path": "PIX", "verdict": "yes", "dmabuf": True, "peermem": False}
     assert start_agent(STANDIN_OPENABLE=GPU_B)("nics", 0)["nics"] == {
-        "rail2": expected,
-        "rail3": expected,
+        "mlx5_2": expected,
+        "mlx5_3": expected,
     }
     start_agent(STANDIN_OPENABLE=GPU_A).fails("no-such-gpu", "nics", 0)
 

@@ -16,7 +16,7 @@ def answers(root):
 
 def test_a_snapshot_replays_to_the_same_answers(node, folder):
     node.add_rails(4)[1].nic_port.set_capabilities({ACS: 0x1D})
-    node.set_port("rail3", "down")
+    node.set_port("mlx5_3", "down")
     node.set_virtual(True)
     node.write("run/nvidia-topologyd/virtualTopology.xml", b"<system>\xff")
     (node.root / "var").mkdir()

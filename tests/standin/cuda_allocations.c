@@ -120,3 +120,17 @@ CudaResult cuMemGetAllocationPropertiesFromHandle(CudaAllocationProperties *prop
         .flags.rdma_capable = allocation->is_rdma_capable};
     return standin_state();
 }
+
+CudaResult cuMemAlloc_v2(CudaAddress *address, size_t size) {
+    CudaAccess access = {{CUDA_LOCATION_DEVICE, standin_current_device()}, CUDA_ACCESS_READ_WRITE};
+    const StandinGpu *gpu = standin_gpu(access.location.id);
+    if (!gpu)
+        return CUDA_INVALID_CONTEXT;
+    size = (size + STANDIN_GRANULARITY - 1) / STANDIN_GRANULARITY * STANDIN_GRANULARITY;
+    AUTO_CLOSE int fd = standin_create_memfd(gpu, size);
+    Allocation allocation = {.fd = fd, .size = size, .gpu = gpu, .is_rdma_capable = gpu->has_rdma};
+    CudaResult result = cuMemAddressReserve(address, size, 0, 0, 0);
+    if (result == CUDA_OK)
+        result = cuMemMap(*address, size, 0, (uintptr_t)&allocation, 0);
+    return result == CUDA_OK ? cuMemSetAccess(*address, size, &access, 1) : result;
+}

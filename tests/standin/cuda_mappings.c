@@ -108,10 +108,32 @@ CudaResult cuMemSetAccess(CudaAddress address, size_t size, const CudaAccess *ac
 CudaResult cuPointerGetAttribute(void *value, int attribute, CudaAddress address) {
     HOLD_LOCK;
     const Mapping *mapping = find_mapping(address);
-    if (!mapping || attribute != CUDA_POINTER_RDMA_CAPABLE)
+    if (!mapping)
         return CUDA_INVALID_VALUE;
-    *(int *)value = mapping->is_rdma_capable;
+    if (attribute == CUDA_POINTER_RDMA_CAPABLE)
+        *(int *)value = mapping->is_rdma_capable;
+    else if (attribute == CUDA_POINTER_MEMORY_TYPE)
+        *(int *)value = CUDA_MEMORY_DEVICE;
+    else if (attribute == CUDA_POINTER_DEVICE_ORDINAL)
+        *(int *)value = standin_ordinal(mapping->gpu);
+    else
+        return CUDA_INVALID_VALUE;
     return CUDA_OK;
+}
+
+/* The descriptor has the right size, and nothing else of a dma-buf. */
+CudaResult cuMemGetHandleForAddressRange(void *handle, CudaAddress address, size_t size, int type,
+                                         unsigned long long flags) {
+    HOLD_LOCK;
+    (void)flags;
+    const Mapping *mapping = find_mapping(address);
+    if (!mapping || !find_mapping(address + size - 1) || type != CUDA_RANGE_DMABUF ||
+        (address | size) % (unsigned)getpagesize() != 0)
+        return CUDA_INVALID_VALUE;
+    if (!mapping->gpu->has_rdma)
+        return CUDA_NOT_SUPPORTED;
+    int fd = *(int *)handle = memfd_create("standin-dmabuf", 0);
+    return fd >= 0 && ftruncate(fd, (off_t)size) == 0 ? CUDA_OK : CUDA_OPERATING_SYSTEM;
 }
 
 static CudaResult copy(CudaAddress address, char *host, size_t size, bool is_write) {

@@ -6,14 +6,14 @@ standin_base = files(
 standin_sources = {
   'cuda': files('cuda_allocations.c', 'cuda_devices.c', 'cuda_mappings.c'),
   'nvidia-ml': files('nvml.c'),
-  'ibverbs': files('verbs.c'),
+  'ibverbs': files('verbs.c', 'verbs_transfers.c'),
 }
 standins = []
 foreach name, sources : standin_sources
   standins += shared_library(
     name, sources, standin_base,
     include_directories: top,
-    dependencies: [threads, verbs_headers],
+    dependencies: [dl, threads, verbs_headers],
     c_args: '-fno-sanitize=all',
     link_args: ['-fno-sanitize=all', '-Wl,-Bsymbolic'],
     soversion: '1',

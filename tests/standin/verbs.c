@@ -1,7 +1,6 @@
-/* A stand-in for the calls of libibverbs that the probe makes. STANDIN_NICS lists devices as
- * "NAME=RESULT;...", where RESULT is "closed" or the errno name for a dma-buf registration. Like
- * EFA, they refuse atomics before anything else. */
-#include <infiniband/verbs.h>
+/* Devices and ports. */
+#include "tests/standin/verbs.h"
+
 #include <stdio.h>
 
 #include "common/errno_name.h"
@@ -9,14 +8,13 @@
 
 #define DEVICES_MAX 8
 
-static struct {
-    struct ibv_device device;
-    struct ibv_context context;
-    struct ibv_pd domain;
-    int result; /* 0 if the device does not open */
-} nics[DEVICES_MAX];
+static StandinNic nics[DEVICES_MAX];
 
 #define NIC_OF(pointer) (&nics[((char *)(pointer) - (char *)nics) / (ptrdiff_t)sizeof nics[0]])
+
+StandinNic *standin_nic(const struct ibv_context *context) {
+    return NIC_OF(context);
+}
 
 struct ibv_device **ibv_get_device_list(int *num_devices) {
     static struct ibv_device *list[DEVICES_MAX + 1];
@@ -24,11 +22,18 @@ struct ibv_device **ibv_get_device_list(int *num_devices) {
     char *rest = copy;
     int count = 0;
     for (char *item; count < DEVICES_MAX && (item = strsep(&rest, ";")) && item[0]; count++) {
-        list[count] = &nics[count].device;
-        snprintf(list[count]->name, sizeof list[count]->name, "%s", strsep(&item, "="));
-        nics[count].result = errno_from_name(item);
+        StandinNic *nic = &nics[count];
+        list[count] = &nic->device;
+        snprintf(nic->device.name, sizeof nic->device.name, "%s", strsep(&item, "="));
+        nic->result = errno_from_name(strsep(&item, ","));
+        snprintf(nic->traits, sizeof nic->traits, "%s", string_or(item, ""));
+        nic->context.device = &nic->device;
+        nic->context.ops.post_send = standin_post_send;
+        nic->context.ops.poll_cq = standin_poll_cq;
+        nic->domain.context = &nic->context;
     }
-    *num_devices = count;
+    if (num_devices)
+        *num_devices = count;
     return list;
 }
 
@@ -47,6 +52,23 @@ int ibv_close_device(struct ibv_context *context) {
     return 0;
 }
 
+int ibv_query_port(struct ibv_context *context, uint8_t port_num,
+                   struct _compat_ibv_port_attr *port_attr) {
+    (void)context;
+    *(struct ibv_port_attr *)port_attr =
+        (struct ibv_port_attr){.state = IBV_PORT_ACTIVE,
+                               .active_mtu = IBV_MTU_4096,
+                               .lid = 1,
+                               .link_layer = IBV_LINK_LAYER_INFINIBAND};
+    return port_num == 1 ? 0 : EINVAL;
+}
+
+int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, union ibv_gid *gid) {
+    (void)context, (void)port_num, (void)index;
+    *gid = (union ibv_gid){.raw = {0xfe, 0x80, [15] = 1}};
+    return 0;
+}
+
 struct ibv_pd *ibv_alloc_pd(struct ibv_context *context) {
     return &NIC_OF(context)->domain;
 }
@@ -55,11 +77,4 @@ int ibv_dealloc_pd(struct ibv_pd *pd) {
     (void)pd;
     errno = 0;
     return 0;
-}
-
-struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova,
-                                 int fd, int access) {
-    (void)offset, (void)length, (void)iova, (void)fd;
-    errno = access & IBV_ACCESS_REMOTE_ATOMIC ? EOPNOTSUPP : NIC_OF(pd)->result;
-    return NULL;
 }

@@ -12,6 +12,17 @@ BUILD = Path(os.environ.get("GDRD_TEST_BUILD", SOURCE / "build")).resolve()
 IS_SANITIZED = os.environ.get("GDRD_TEST_SANITIZED") == "1"
 MIB = 1 << 20
 GIB = 1 << 30
+OWN_VARIABLES = (
+    "GDRD_",
+    "STANDIN_",
+    "NCCL_",
+    "UCX_",
+    "NVSHMEM_",
+    "FI_",
+    "MC_",
+    "LOCAL_RANK",
+    "SLURM_",
+)
 HOST, ANYWHERE = -1, -2
 
 
@@ -42,6 +53,6 @@ def eventually(condition, what, seconds=30):
 
 
 def clean_environment(**changes):
-    """The caller's own gdrd and key must play no part. None removes a variable."""
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("GDRD_", "STANDIN_"))}
+    """The caller's own gdrd, key and settings must play no part. None removes a variable."""
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(OWN_VARIABLES)}
     return {k: str(v) for k, v in (inherited | changes).items() if v is not None}

@@ -1,50 +1,36 @@
 /* A workload for tests to steer: it reads a command a line, calls libgdrclient, and answers in
  * JSON. Buffers are kept in numbered slots. Options follow as NAME=VALUE. */
-#include <gdrclient.h>
+#include "tests/support/agent.h"
+
 #include <stdio.h>
 
 #include "common/io.h"
-#include "proto/writer.h"
 #include "tests/support/pattern.h"
 
-#define WORDS_MAX 12
-#define SLOT_COUNT 8
-
-static gdrclient *client;
-static gdrclient_buffer *slots[SLOT_COUNT];
-static gdrclient_options *options;
-static gdrclient_error *error;
-static Writer reply;
-static const char *words[WORDS_MAX];
-
-static long long number(size_t word) {
-    return strtoll(string_or(words[word], "0"), NULL, 10);
-}
-
-static gdrclient_buffer **slot(void) {
-    return &slots[number(1) % SLOT_COUNT];
-}
+Agent agent;
 
 static void set_option(const char *name, const char *value) {
     long long n = strtoll(value, NULL, 10);
     if (string_equal(name, "key"))
-        gdrclient_options_set_key(options, value[0] ? value : NULL, strlen(value));
+        gdrclient_options_set_key(agent.options, value[0] ? value : NULL, strlen(value));
     else if (string_equal(name, "persistent"))
-        gdrclient_options_set_persistent(options, n != 0);
+        gdrclient_options_set_persistent(agent.options, n != 0);
     else if (string_equal(name, "exclusive"))
-        gdrclient_options_set_exclusive(options, n != 0);
+        gdrclient_options_set_exclusive(agent.options, n != 0);
     else if (string_equal(name, "idle_limit"))
-        gdrclient_options_set_idle_limit(options, (uint64_t)n);
+        gdrclient_options_set_idle_limit(agent.options, (uint64_t)n);
     else if (string_equal(name, "timeout"))
-        gdrclient_options_set_timeout(options, n);
+        gdrclient_options_set_timeout(agent.options, n);
     else if (string_equal(name, "newer_than"))
-        gdrclient_options_set_newer_than(options, (uint64_t)n);
+        gdrclient_options_set_newer_than(agent.options, (uint64_t)n);
     else if (string_equal(name, "generation"))
-        gdrclient_options_set_generation(options, (uint64_t)n);
+        gdrclient_options_set_generation(agent.options, (uint64_t)n);
+    else if (string_equal(name, "method"))
+        gdrclient_options_set_method(agent.options, (gdrclient_method)n);
     else if (string_equal(name, "metadata")) {
         AUTO_TEXT content = {0};
         file_read_all(value, GIB, &content);
-        gdrclient_options_set_metadata(options, content.data, content.length);
+        gdrclient_options_set_metadata(agent.options, content.data, content.length);
     } else
         abort();
 }
@@ -55,42 +41,44 @@ static int describe(int result) {
     const gdrclient_buffer *buffer = *slot();
     size_t metadata_size = 0;
     const void *metadata = gdrclient_buffer_metadata(buffer, &metadata_size);
-    writer_uint(&reply, "size", gdrclient_buffer_size(buffer));
-    writer_string(&reply, "gpu", gdrclient_buffer_gpu(buffer));
+    writer_uint(&agent.reply, "size", gdrclient_buffer_size(buffer));
+    writer_string(&agent.reply, "gpu", gdrclient_buffer_gpu(buffer));
     int device = gdrclient_buffer_device(buffer);
-    writer_optional_uint(&reply, "device", device >= 0, (uint64_t)device);
-    writer_uint(&reply, "route", gdrclient_buffer_route(buffer));
-    writer_bool(&reply, "rdma_capable", gdrclient_buffer_is_rdma_capable(buffer));
-    writer_uint(&reply, "generation", gdrclient_buffer_generation(buffer));
-    writer_hex(&reply, "metadata", metadata, metadata_size);
+    writer_optional_uint(&agent.reply, "device", device >= 0, (uint64_t)device);
+    writer_uint(&agent.reply, "route", gdrclient_buffer_route(buffer));
+    writer_bool(&agent.reply, "rdma_capable", gdrclient_buffer_is_rdma_capable(buffer));
+    writer_uint(&agent.reply, "generation", gdrclient_buffer_generation(buffer));
+    writer_hex(&agent.reply, "metadata", metadata, metadata_size);
     return 0;
 }
 
 static int run_open(void) {
-    gdrclient_close(MOVE(client));
-    return gdrclient_open(options, &client, &error);
+    gdrclient_close(MOVE(agent.client));
+    return gdrclient_open(agent.options, &agent.client, &agent.error);
 }
 
 static int run_close(void) {
-    gdrclient_close(MOVE(client));
+    gdrclient_close(MOVE(agent.client));
     return 0;
 }
 
 static int run_alloc(void) {
-    return describe(
-        gdrclient_alloc(client, (int)number(2), (size_t)number(3), options, slot(), &error));
+    return describe(gdrclient_alloc(agent.client, (int)number(2), (size_t)number(3), agent.options,
+                                    slot(), &agent.error));
 }
 
 static int run_publish(void) {
-    return describe(gdrclient_publish(client, *slot(), words[2], options, &error));
+    return describe(
+        gdrclient_publish(agent.client, *slot(), agent.words[2], agent.options, &agent.error));
 }
 
 static int run_import(void) {
-    return describe(gdrclient_import(client, words[2], (int)number(3), options, slot(), &error));
+    return describe(gdrclient_import(agent.client, agent.words[2], (int)number(3), agent.options,
+                                     slot(), &agent.error));
 }
 
 static int run_withdraw(void) {
-    return gdrclient_withdraw(client, words[1], options, &error);
+    return gdrclient_withdraw(agent.client, agent.words[1], agent.options, &agent.error);
 }
 
 static int run_release(void) {
@@ -104,82 +92,83 @@ static int run_fill(void) {
 
 static int run_holds(void) {
     int r = pattern_matches(*slot(), (uint64_t)number(2));
-    writer_bool(&reply, "holds", r > 0);
+    writer_bool(&agent.reply, "holds", r > 0);
     return r < 0 ? r : 0;
 }
 
 static int run_write(void) {
-    return gdrclient_buffer_write(*slot(), (size_t)number(2), words[3], strlen(words[3]), &error);
+    return gdrclient_buffer_write(*slot(), (size_t)number(2), agent.words[3],
+                                  strlen(agent.words[3]), &agent.error);
 }
 
 static int run_read(void) {
     char bytes[256];
     size_t size = size_min((size_t)number(3), sizeof bytes);
-    int r = gdrclient_buffer_read(*slot(), (size_t)number(2), bytes, size, &error);
-    writer_hex(&reply, "hex", bytes, r == 0 ? size : 0);
+    int r = gdrclient_buffer_read(*slot(), (size_t)number(2), bytes, size, &agent.error);
+    writer_hex(&agent.reply, "hex", bytes, r == 0 ? size : 0);
     return r;
 }
 
 static int run_context(void) {
-    writer_uint(&reply, "context", pattern_current_context(number(1) != 0));
+    writer_uint(&agent.reply, "context", pattern_current_context(number(1) != 0));
     return 0;
 }
 
 static int run_list(void) {
     gdrclient_exports *exports = NULL;
-    int r = gdrclient_list(client, &exports, &error);
-    writer_begin_object(&reply, "exports");
+    int r = gdrclient_list(agent.client, &exports, &agent.error);
+    writer_begin_object(&agent.reply, "exports");
     for (size_t i = 0; i < gdrclient_exports_count(exports); i++) {
-        writer_begin_object(&reply, gdrclient_exports_name(exports, i));
-        writer_uint(&reply, "size", gdrclient_exports_size(exports, i));
-        writer_string(&reply, "gpu", gdrclient_exports_gpu(exports, i));
-        writer_uint(&reply, "generation", gdrclient_exports_generation(exports, i));
-        writer_bool(&reply, "persistent", gdrclient_exports_is_persistent(exports, i));
-        writer_end_object(&reply);
+        writer_begin_object(&agent.reply, gdrclient_exports_name(exports, i));
+        writer_uint(&agent.reply, "size", gdrclient_exports_size(exports, i));
+        writer_string(&agent.reply, "gpu", gdrclient_exports_gpu(exports, i));
+        writer_uint(&agent.reply, "generation", gdrclient_exports_generation(exports, i));
+        writer_bool(&agent.reply, "persistent", gdrclient_exports_is_persistent(exports, i));
+        writer_end_object(&agent.reply);
     }
-    writer_end_object(&reply);
+    writer_end_object(&agent.reply);
     gdrclient_exports_free(exports);
     return r;
 }
 
 static int run_gpus(void) {
     gdrclient_gpus *gpus = NULL;
-    int r = gdrclient_list_gpus(&gpus, &error);
-    writer_begin_object(&reply, "gpus");
+    int r = gdrclient_list_gpus(&gpus, &agent.error);
+    writer_begin_object(&agent.reply, "gpus");
     for (size_t i = 0; i < gdrclient_gpus_count(gpus); i++)
-        writer_string(&reply, gdrclient_gpus_uuid(gpus, i), gdrclient_gpus_pci(gpus, i));
-    writer_end_object(&reply);
+        writer_string(&agent.reply, gdrclient_gpus_uuid(gpus, i), gdrclient_gpus_pci(gpus, i));
+    writer_end_object(&agent.reply);
     gdrclient_gpus_free(gpus);
     return r;
 }
 
 static int run_nics(void) {
     gdrclient_nics *nics = NULL;
-    int r = gdrclient_list_nics(client, (int)number(1), &nics, &error);
-    writer_begin_object(&reply, "nics");
+    int r = gdrclient_list_nics(agent.client, (int)number(1), &nics, &agent.error);
+    writer_begin_object(&agent.reply, "nics");
     for (size_t i = 0; i < gdrclient_nics_count(nics); i++) {
-        writer_begin_object(&reply, gdrclient_nics_name(nics, i));
-        writer_uint(&reply, "port", gdrclient_nics_port(nics, i));
-        writer_string(&reply, "path", gdrclient_nics_path(nics, i));
-        writer_string(&reply, "verdict", gdrclient_nics_verdict(nics, i));
-        writer_bool(&reply, "dmabuf", gdrclient_nics_has_method(nics, i, "dmabuf"));
-        writer_bool(&reply, "peermem", gdrclient_nics_has_method(nics, i, "peermem"));
-        writer_end_object(&reply);
+        writer_begin_object(&agent.reply, gdrclient_nics_name(nics, i));
+        writer_uint(&agent.reply, "port", gdrclient_nics_port(nics, i));
+        writer_string(&agent.reply, "path", gdrclient_nics_path(nics, i));
+        writer_string(&agent.reply, "verdict", gdrclient_nics_verdict(nics, i));
+        writer_bool(&agent.reply, "dmabuf", gdrclient_nics_has_method(nics, i, "dmabuf"));
+        writer_bool(&agent.reply, "peermem", gdrclient_nics_has_method(nics, i, "peermem"));
+        writer_end_object(&agent.reply);
     }
-    writer_end_object(&reply);
+    writer_end_object(&agent.reply);
     gdrclient_nics_free(nics);
     return r;
 }
 
 static int run_whoami(void) {
     static const char *const kinds[] = {"pid", "ipc", "net", "mnt"};
-    writer_uint(&reply, "uid", getuid());
+    writer_uint(&agent.reply, "uid", getuid());
     FOR_EACH_ELEMENT (kind, kinds) {
         char path[32];
         char target[64] = "";
         snprintf(path, sizeof path, "/proc/self/ns/%s", *kind);
         if (readlink(path, target, sizeof target - 1) > 0)
-            writer_string(&reply, *kind, target);
+            writer_string(&agent.reply, *kind, target);
     }
     return 0;
 }
@@ -193,43 +182,44 @@ static int run_command(void) {
     } commands[] = {COMMAND(open),   COMMAND(close),    COMMAND(alloc),   COMMAND(publish),
                     COMMAND(import), COMMAND(withdraw), COMMAND(release), COMMAND(fill),
                     COMMAND(holds),  COMMAND(write),    COMMAND(read),    COMMAND(context),
-                    COMMAND(list),   COMMAND(gpus),     COMMAND(nics),    COMMAND(whoami)};
+                    COMMAND(list),   COMMAND(gpus),     COMMAND(nics),    COMMAND(whoami),
+                    COMMAND(malloc), COMMAND(register), COMMAND(dmabuf),  COMMAND(check)};
     FOR_EACH_ELEMENT (command, commands)
-        if (string_equal(command->name, words[0]))
+        if (string_equal(command->name, agent.words[0]))
             return command->run();
     abort();
 }
 
 static void serve_line(char *line) {
-    gdrclient_options_new(&options);
-    memset(words, 0, sizeof words);
+    gdrclient_options_new(&agent.options);
+    memset(agent.words, 0, sizeof agent.words);
     size_t count = 0;
     for (char *word; count < WORDS_MAX && (word = strsep(&line, " \n"));) {
         const char *name = strsep(&word, "=");
         if (word)
             set_option(name, word);
         else
-            words[count++] = name;
+            agent.words[count++] = name;
     }
-    writer_reset(&reply);
-    writer_begin_object(&reply, NULL);
-    writer_uint(&reply, "errno", (uint64_t)-run_command());
-    writer_string(&reply, "code", gdrclient_error_code(error));
-    writer_string(&reply, "message", gdrclient_error_message(error));
-    writer_string(&reply, "remedy", gdrclient_error_remedy(error));
-    writer_end_object(&reply);
-    puts(text_string(&reply.text));
+    writer_reset(&agent.reply);
+    writer_begin_object(&agent.reply, NULL);
+    writer_uint(&agent.reply, "errno", (uint64_t)-run_command());
+    writer_string(&agent.reply, "code", gdrclient_error_code(agent.error));
+    writer_string(&agent.reply, "message", gdrclient_error_message(agent.error));
+    writer_string(&agent.reply, "remedy", gdrclient_error_remedy(agent.error));
+    writer_end_object(&agent.reply);
+    puts(text_string(&agent.reply.text));
     fflush(stdout);
-    gdrclient_error_free(MOVE(error));
-    gdrclient_options_free(MOVE(options));
+    gdrclient_error_free(MOVE(agent.error));
+    gdrclient_options_free(MOVE(agent.options));
 }
 
 int main(void) {
     for (char line[1024]; fgets(line, sizeof line, stdin);)
         serve_line(line);
-    FOR_EACH_ELEMENT (buffer, slots)
+    FOR_EACH_ELEMENT (buffer, agent.slots)
         gdrclient_release(MOVE(*buffer));
-    gdrclient_close(MOVE(client));
-    writer_release(&reply);
+    gdrclient_close(MOVE(agent.client));
+    writer_release(&agent.reply);
     return 0;
 }

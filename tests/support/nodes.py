@@ -1,5 +1,6 @@
 """Builds made-up nodes as folders for `gdrctl --root`."""
 
+import ipaddress
 import json
 import os
 import shutil
@@ -33,6 +34,21 @@ class Place:
             config[at + 6 : at + 8] = control.to_bytes(2, "little")
         self.set("config", bytes(config))
 
+    def set_link(self, speed, width, kinds=("current",)):
+        for kind in kinds:
+            self.set(f"{kind}_link_speed", f"{speed:.1f} GT/s PCIe")
+            self.set(f"{kind}_link_width", width)
+
+    def set_bar(self, size):
+        rows = [(0, 0), (1 << 40, (1 << 40) + size - 1), *[(0, 0)] * 11]
+        self.set("resource", "\n".join(f"{start:#018x} {end:#018x} 0x0" for start, end in rows))
+
+    def set_iommu(self, kind, group=None):
+        """Without a `kind`, as kernels before 5.11 show it."""
+        folder = f"sys/kernel/iommu_groups/{group or self.node.next_bus()}"
+        self.node.write(f"{folder}/{'type' if kind else 'reserved_regions'}", kind or "")
+        self.node.link(f"{self.path}/iommu_group", folder)
+
     def bind(self, driver):
         self.node.remove(f"{self.path}/driver")
         if driver:
@@ -48,6 +64,8 @@ class Place:
             "numa_node": self.numa,
             "max_link_speed": "32.0 GT/s PCIe",
             "max_link_width": width,
+            "current_link_speed": "32.0 GT/s PCIe",
+            "current_link_width": width,
         }
         for name, value in attributes.items():
             place.set(name, value)
@@ -72,6 +90,12 @@ class Place:
             "memory": 80 << 30,
             "model": "NVIDIA H100 80GB HBM3",
         } | abilities
+        gpu.minor = len(self.node.gpus)
+        gpu.set_bar(128 << 30)
+        self.node.write(
+            f"proc/driver/nvidia/gpus/{gpu.address}/information", f"Device Minor: \t {gpu.minor}"
+        )
+        self.node.write(f"dev/nvidia{gpu.minor}", b"")
         self.node.gpus.append(gpu)
         return gpu
 
@@ -81,7 +105,12 @@ class Place:
         nic.name, nic.probe = name, {"open": "ok", "dmabuf_probe": "EBADF"}
         self.node.add_rdma_device(f"{nic.path}/infiniband/{name}", rate, layer)
         self.node.link(f"{nic.path}/infiniband/{name}/device", nic.path)
+        nic.verbs_node = f"dev/infiniband/uverbs{len(self.node.nics)}"
+        self.node.write(f"sys/class/infiniband_verbs/uverbs{len(self.node.nics)}/ibdev", name)
+        self.node.write(nic.verbs_node, b"")
         self.node.nics[name] = nic
+        if layer == "Ethernet":
+            self.node.set_addresses(name, f"10.{len(self.node.nics)}.0.7")
         return nic
 
     def card(self, names, **options):
@@ -98,6 +127,15 @@ class Node:
         self.write("proc/sys/kernel/hostname", "test-node")
         self.write("proc/sys/kernel/osrelease", "6.8.0")
         self.write("sys/module/nvidia_peermem/version", "580.65.06")
+        for path in (
+            "sys/kernel/mm/memory_peers/nv_mem/version",
+            "sys/module/gdrdrv/version",
+            "dev/gdrdrv",
+            "dev/infiniband/rdma_cm",
+        ):
+            self.write(path, b"")
+        self.set_parameters()
+        self.host = {}
         (root / "sys/bus/pci/devices").mkdir(parents=True)
         self.set_virtual(False)
         self.set_driver("Open Kernel Module for x86_64  580.65.06  Release Build  (nixbld@)")
@@ -131,12 +169,48 @@ class Node:
             "proc/driver/nvidia/version", f"NVRM version: NVIDIA UNIX {description}  Mon Jul 1"
         )
 
+    def set_parameters(self, **changes):
+        values = {"EnableStreamMemOPs": 1, "RegistryDwords": '"PeerMappingOverride=1;"'} | changes
+        self.write("proc/driver/nvidia/params", "\n".join(f"{k}: {v}" for k, v in values.items()))
+
+    def remove_peermem(self):
+        self.remove("sys/module/nvidia_peermem")
+        self.remove("sys/kernel/mm/memory_peers")
+
+    def set_port_file(self, name, path, content):
+        self.write(f"sys/class/infiniband/{name}/ports/1/{path}", content)
+
+    def set_gids(self, name, entries):
+        """Slots to an address and a RoCE version; the other slots are empty."""
+        self.remove(f"sys/class/infiniband/{name}/ports/1/gid_attrs")
+        self.write(f"sys/class/net/eth-{name}/mtu", 9000)
+        for slot in range(16):
+            address, version = entries.get(slot, ("::", None))
+            number = int(ipaddress.IPv6Address(address if ":" in address else f"::ffff:{address}"))
+            self.set_port_file(name, f"gids/{slot}", number.to_bytes(16, "big").hex(":", 2))
+            if version:
+                self.set_port_file(
+                    name, f"gid_attrs/types/{slot}", "RoCE v2" if version == 2 else "IB/RoCE v1"
+                )
+                self.set_port_file(name, f"gid_attrs/ndevs/{slot}", f"eth-{name}")
+
+    def set_addresses(self, name, *addresses):
+        """As the kernel lists them: link-local first, and each in both versions."""
+        entries = [(a, version) for a in ("fe80::1", *addresses) for version in (1, 2)]
+        self.set_gids(name, dict(enumerate(entries)))
+
     def host_bridge(self, numa=0, domain=0):
         self.write(f"sys/devices/system/node/node{max(numa, 0)}/cpulist", "0-7")
         return Place(self, f"sys/devices/pci{domain:04x}:{self.next_bus():02x}", numa, domain)
 
     def add_rdma_device(self, path, rate, layer):
-        port = {"state": STATES["active"], "phys_state": "5: LinkUp", "link_layer": layer}
+        port = {
+            "state": STATES["active"],
+            "phys_state": "5: LinkUp",
+            "link_layer": layer,
+            "counters/link_downed": 0,
+            "pkeys/0": "0xffff",
+        }
         for name, value in (port | {"rate": f"{rate} Gb/sec (4X NDR)"}).items():
             self.write(f"{path}/ports/1/{name}", value)
         self.link(f"sys/class/infiniband/{path.rpartition('/')[2]}", path)
@@ -161,24 +235,29 @@ class Node:
             switch.gpu_port.gpu()
             for number in range(rail * nics_each, (rail + 1) * nics_each):
                 switch.nic_port = switch.bridge()
-                switch.nic_port.nic(f"rail{number}", **nic_options)
+                switch.nic_port.nic(f"mlx5_{number}", **nic_options)
             switches.append(switch)
         return switches
 
     def save(self):
         gpus = {gpu.address: gpu.probe for gpu in self.gpus if gpu.probe}
         nics = {name: nic.probe for name, nic in self.nics.items() if nic.probe}
-        self.write("probes.json", json.dumps({"version": 1, "gpus": gpus, "nics": nics}))
+        self.write(
+            "probes.json", json.dumps({"version": 1, "gpus": gpus, "nics": nics, "host": self.host})
+        )
         return self.root
 
-    def ask(self, command):
-        return gdrctl_json("--root", self.save(), command)
+    def ask(self, *words, **options):
+        return gdrctl_json("--root", self.save(), *words, **options)
 
     def assigned(self):
         return [gpu["nics"] for gpu in self.ask("topo")["gpus"]]
 
-    def findings(self):
-        return {finding["code"]: finding for finding in self.ask("doctor")["findings"]}
+    def findings(self, command="doctor", **options):
+        return {finding["code"]: finding for finding in self.ask(command, **options)["findings"]}
 
-    def severities(self):
-        return {code: finding["severity"] for code, finding in self.findings().items()}
+    def severities(self, *words, **options):
+        return {code: found["severity"] for code, found in self.findings(*words, **options).items()}
+
+    def alarms(self, *words, **options):
+        return {c: s for c, s in self.severities(*words, **options).items() if s != "info"}

@@ -1,0 +1,12 @@
+/* Work that a driver can hang or crash, done in a process of its own. */
+#pragma once
+
+#include "common/error.h"
+#include "proto/fields.h"
+#include "proto/writer.h"
+
+/* Writes fields into an open object. */
+typedef void IsolatedTask(const void *context, Writer *result);
+
+/* Returns the object, or -ETIMEDOUT, or -ECHILD if the process died, or another negative errno. */
+int run_isolated(IsolatedTask *task, const void *context, unsigned timeout_s, json_object **ret);

@@ -1,0 +1,88 @@
+/* The agent's commands for RDMA and the doctor. */
+#include <dlfcn.h>
+
+#include "common/cuda_api.h"
+#include "common/verbs_driver.h"
+#include "tests/support/agent.h"
+#include "tests/support/pattern.h"
+
+static char *foreign;
+
+/* A slot's buffer, or without one the memory from run_malloc(). */
+static char *address_at(size_t word) {
+    char *base = *slot() ? gdrclient_buffer_address(*slot()) : foreign;
+    return base + number(word);
+}
+
+/* malloc DEVICE SIZE: memory that the library did not allocate. */
+int run_malloc(void) {
+    size_t size = (size_t)number(2);
+    if (number(1) == GDRCLIENT_HOST) {
+        foreign = malloc(size);
+        return 0;
+    }
+    pattern_current_context(true);
+    CudaResult (*allocate)(CudaAddress *, size_t) =
+        dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuMemAlloc_v2");
+    return allocate((CudaAddress *)&foreign, size) == CUDA_OK ? 0 : -ENOMEM;
+}
+
+/* register SLOT OFFSET SIZE [ACCESS], with the first NIC. */
+int run_register(void) {
+    const Verbs *verbs = NULL;
+    Error absence;
+    if (verbs_get(&verbs, &absence) < 0)
+        return -ENODEV;
+    struct ibv_device **devices = verbs->ibv_get_device_list(NULL);
+    struct ibv_context *context = verbs->ibv_open_device(devices[0]);
+    struct ibv_pd *domain = verbs->ibv_alloc_pd(context);
+    struct ibv_mr *region = NULL;
+    gdrclient_method method = GDRCLIENT_METHOD_ANY;
+    int r = gdrclient_register(domain, address_at(2), (size_t)number(3),
+                               IBV_ACCESS_LOCAL_WRITE | (int)number(4), agent.options, &region,
+                               &method, &agent.error);
+    writer_uint(&agent.reply, "method", method);
+    if (region)
+        verbs->ibv_dereg_mr(region);
+    verbs->ibv_dealloc_pd(domain);
+    verbs->ibv_close_device(context);
+    verbs->ibv_free_device_list(devices);
+    return r;
+}
+
+/* dmabuf SLOT OFFSET SIZE */
+int run_dmabuf(void) {
+    AUTO_CLOSE int fd = -1;
+    uint64_t offset = 0;
+    int r = gdrclient_export_dmabuf(address_at(2), (size_t)number(3), &fd, &offset, &agent.error);
+    writer_uint(&agent.reply, "offset", offset);
+    writer_uint(&agent.reply, "size", r == 0 ? (uint64_t)lseek(fd, 0, SEEK_END) : 0);
+    return r;
+}
+
+int run_check(void) {
+    gdrclient_findings *findings = NULL;
+    Writer *reply = &agent.reply;
+    int r = gdrclient_check(agent.client, &findings, &agent.error);
+    writer_begin_array(reply, "findings");
+    for (size_t i = 0; i < gdrclient_findings_count(findings); i++) {
+        const char *text;
+        writer_begin_object(reply, NULL);
+        writer_string(reply, "code", gdrclient_findings_code(findings, i));
+        writer_string(reply, "severity", gdrclient_findings_severity(findings, i));
+        writer_string(reply, "summary", gdrclient_findings_summary(findings, i));
+        writer_string(reply, "remedy", gdrclient_findings_remedy(findings, i));
+        writer_begin_array(reply, "subjects");
+        for (size_t n = 0; (text = gdrclient_findings_subject(findings, i, n)); n++)
+            writer_string(reply, NULL, text);
+        writer_end_array(reply);
+        writer_begin_array(reply, "evidence");
+        for (size_t n = 0; (text = gdrclient_findings_evidence(findings, i, n)); n++)
+            writer_string(reply, NULL, text);
+        writer_end_array(reply);
+        writer_end_object(reply);
+    }
+    writer_end_array(reply);
+    gdrclient_findings_free(findings);
+    return r;
+}

@@ -15,10 +15,11 @@ static const char *describe_driver(Arena *arena, const json_object *driver) {
     if (!field(driver, "loaded"))
         return "unknown";
     const char *cuda = field_string(driver, "cuda");
-    return arena_printf(arena, "%s, %s kernel module%s%s%s",
+    return arena_printf(arena, "%s, %s kernel module%s%s%s%s",
                         string_or(field_string(driver, "version"), "unknown version"),
                         string_or(field_string(driver, "flavour"), "unknown"),
                         cuda ? ", CUDA " : "", string_or(cuda, ""),
+                        field_is_true(driver, "dmabuf") ? ", exports dma-buf" : "",
                         field_is_true(driver, "peermem") ? ", nvidia_peermem loaded" : "");
 }
 

@@ -145,7 +145,8 @@ int gdrclient_buffer_write(gdrclient_buffer *buffer, size_t offset, const void *
 int gdrclient_buffer_read(gdrclient_buffer *buffer, size_t offset, void *to, size_t size,
                           gdrclient_error **error);
 
-/* RDMA. These take any host or GPU memory, not only this library's, and need no daemon. */
+/* RDMA. These take any host or GPU memory, not only this library's, and need no daemon. A
+ * dma-buf takes a CUDA context: if none is current, they use the primary one for the call. */
 
 /* Like ibv_reg_mr(), but registers GPU memory as a dma-buf (by Data Direct where the NIC has it) or
  * else as peer memory. `ret_method`, which may be NULL, tells which. The region is addressed by

@@ -82,6 +82,12 @@ static int register_dmabuf(Request *request, Error *error) {
     uint64_t offset = 0;
     int result = dmabuf_export(request->cuda, request->address, request->size, is_direct, &fd,
                                &offset, error);
+    /* Only a GPU with C2C has that second mapping; any other has just the one way. */
+    if (result < 0 && is_direct && error->code == ERROR_NOT_SHAREABLE) {
+        is_direct = false;
+        result = dmabuf_export(request->cuda, request->address, request->size, false, &fd, &offset,
+                               error);
+    }
     if (result < 0)
         return result;
     errno = 0;

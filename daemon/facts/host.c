@@ -68,7 +68,7 @@ void host_facts_read(NodeFacts *node, const Entry *root, const json_object *prob
     HostFacts *host = &node->host;
     host->hostname = value_line(arena, root, "proc/sys/kernel/hostname");
     host->kernel = value_line(arena, root, "proc/sys/kernel/osrelease");
-    host->command_line = value_line(arena, root, "proc/cmdline");
+    host->pci_arguments = value_line(arena, root, "proc/cmdline");
     host->uptime_s = strtoull(string_or(value_content(root, "proc/uptime"), ""), NULL, 10);
     host->cpu = read_cpu(arena, value_content(root, "proc/cpuinfo"));
     host->is_virtual = is_virtual(arena, root);

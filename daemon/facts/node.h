@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
     const char *hostname;
     const char *kernel;
-    const char *command_line;
+    const char *pci_arguments; /* the kernel's, for PCI and the IOMMU */
     uint64_t uptime_s;
     CpuFacts cpu;
     Truth is_virtual;

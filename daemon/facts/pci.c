@@ -87,7 +87,7 @@ static Truth iommu_translates(const NodeFacts *node, const PciDevice *device) {
     if (string_equal(device->iommu_type, "identity") || !entry_child(device->folder, "iommu_group"))
         return TRUTH_NO;
     /* Kernels before 5.11 do not tell a group's type. */
-    const char *arguments = node->host.command_line;
+    const char *arguments = node->host.pci_arguments;
     bool asks_for_none =
         contains_word(arguments, "iommu=pt") || contains_word(arguments, "iommu.passthrough=1");
     return !device->iommu_type && asks_for_none ? TRUTH_NO : TRUTH_UNKNOWN;

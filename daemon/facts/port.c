@@ -46,7 +46,7 @@ static void read_pkeys(Port *port, const Entry *folder) {
     const Entry *table = entry_find(folder, "pkeys");
     for (size_t i = 0; i < entry_child_count(table); i++) {
         uint64_t pkey = 0;
-        value_number(table->children[i], ".", &pkey);
+        value_number(table, table->children[i]->name, &pkey);
         if (string_equal(table->children[i]->name, "0"))
             port->first_pkey = (uint16_t)pkey;
         else if ((uint16_t)pkey > PKEY_FULL_MEMBER)

@@ -13,6 +13,23 @@ static void collect_modules(FileReader *reader, Entry *root) {
     file_reader_list(reader, root, "sys/kernel/mm/memory_peers", "*");
 }
 
+/* The rest of it can hold secrets, and snapshots are passed around. */
+static void collect_pci_arguments(FileReader *reader, Entry *root) {
+    Entry *file = file_reader_read(reader, root, "proc/cmdline");
+    if (!file || file->kind != ENTRY_FILE)
+        return;
+    AUTO_TEXT kept = {0};
+    char *rest = arena_string(&reader->snapshot.arena, file->data);
+    for (const char *word; (word = strsep(&rest, " \t\r\n")) && !string_equal(word, "--");)
+        if (memmem(word, strcspn(word, "="), "iommu", strlen("iommu")) ||
+            string_after(word, "pci")) {
+            text_separate(&kept, " ");
+            text_append(&kept, word);
+        }
+    text_append(&kept, "\n");
+    snapshot_set_data(&reader->snapshot, file, ENTRY_FILE, kept.data, kept.length);
+}
+
 static void collect_device_nodes(FileReader *reader, Entry *root) {
     file_reader_list(reader, root, "dev", "nvidia*");
     file_reader_list(reader, root, "dev/nvidia-caps-imex-channels", "channel*");
@@ -25,11 +42,12 @@ void collect_host_files(FileReader *reader) {
     Entry *root = reader->snapshot.root;
     file_reader_read_all(reader, root,
                          PATHS("proc/sys/kernel/hostname", "proc/sys/kernel/osrelease",
-                               "proc/cmdline", "proc/uptime", "proc/driver/nvidia/params",
+                               "proc/uptime", "proc/driver/nvidia/params",
                                "proc/driver/nvidia/version", "sys/class/dmi/id/sys_vendor",
                                "sys/class/dmi/id/product_name", TOPOLOGY_FILE_CONFIGURED,
                                TOPOLOGY_FILE_DEFAULT));
     file_reader_read_paragraph(reader, root, "proc/cpuinfo");
+    collect_pci_arguments(reader, root);
     collect_modules(reader, root);
 
     Entry *numa_nodes = file_reader_list(reader, root, "sys/devices/system/node", "node[0-9]*");

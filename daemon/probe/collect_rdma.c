@@ -32,8 +32,8 @@ static void collect_roce(FileReader *reader, Arena *scratch, Entry *port) {
     Entry *netdevs = file_reader_find(reader, port, "gid_attrs/ndevs");
     for (size_t i = 0; i < entry_child_count(gids); i++) {
         file_reader_read(reader, types, gids->children[i]->name);
-        const char *netdev =
-            value_line(scratch, file_reader_read(reader, netdevs, gids->children[i]->name), ".");
+        file_reader_read(reader, netdevs, gids->children[i]->name);
+        const char *netdev = value_line(scratch, netdevs, gids->children[i]->name);
         if (netdev)
             collect_interface(reader, netdev);
     }

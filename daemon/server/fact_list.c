@@ -1,7 +1,5 @@
 #include "daemon/server/fact_list.h"
 
-#include "daemon/facts/values.h"
-
 typedef struct {
     Arena arena;
     Writer *writer;
@@ -38,22 +36,12 @@ static void add_link(FactList *list, const char *name, PciLink link) {
             : NULL);
 }
 
-/* The rest of the command line names disks and consoles. */
-static const char *pci_arguments(Arena *arena, const char *command_line) {
-    StringSet words = {0};
-    const char *word;
-    for (size_t i = 0; (word = value_column(arena, command_line, i)); i++)
-        if (strstr(word, "iommu") || string_after(word, "pci"))
-            string_set_add(arena, &words, word);
-    return command_line ? string_set_join(arena, &words, " ") : NULL;
-}
-
 static void add_host(FactList *list, const NodeFacts *node) {
     const HostFacts *host = &node->host;
     list->subject = "node";
     write_fact(list, "hostname", host->hostname, true);
     add(list, "kernel", host->kernel);
-    add(list, "kernel arguments", pci_arguments(&list->arena, host->command_line));
+    add(list, "kernel arguments", string_or(host->pci_arguments, "none"));
     add(list, "CPU",
         host->cpu.vendor ? arena_printf(&list->arena, "%s %u/%u", host->cpu.vendor,
                                         host->cpu.family, host->cpu.model)

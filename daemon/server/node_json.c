@@ -23,6 +23,13 @@ static void write_location(Writer *writer, const PciDevice *device) {
     writer_string(writer, "driver", device ? device->driver : NULL);
 }
 
+static Truth exports_dmabuf(const NodeFacts *node) {
+    Truth exports = node->gpu_count > 0 ? TRUTH_NO : TRUTH_UNKNOWN;
+    FOR_EACH (gpu, node->gpus, node->gpu_count)
+        exports = truth_or(exports, gpu->dmabuf);
+    return exports;
+}
+
 static void write_host(const NodeFacts *node, Writer *writer) {
     static const char *const flavours[] = {
         [TRUTH_UNKNOWN] = NULL, [TRUTH_NO] = "proprietary", [TRUTH_YES] = "open"};
@@ -41,6 +48,7 @@ static void write_host(const NodeFacts *node, Writer *writer) {
     writer_string(writer, "version", driver->version);
     writer_string(writer, "flavour", flavours[driver->is_open]);
     writer_string(writer, "cuda", driver->cuda_version > 0 ? cuda : NULL);
+    write_truth(writer, "dmabuf", exports_dmabuf(node));
     write_truth(writer, "peermem", driver->peermem_is_loaded);
     writer_end_object(writer);
 

@@ -11,7 +11,7 @@ from support import BUILD, clean_environment
 from support.nodes import EFA
 from support.programs import gdrctl
 
-COMMANDS = ["status", "topo", "doctor"]
+COMMANDS = ["status", "topo", "doctor", "check"]
 
 
 def report(node, command):

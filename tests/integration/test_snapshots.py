@@ -11,7 +11,9 @@ from support.programs import gdrctl, gdrctl_json
 
 
 def answers(root):
-    return [gdrctl_json("--root", root, command) for command in ("status", "topo", "doctor")]
+    return [
+        gdrctl_json("--root", root, command) for command in ("status", "topo", "doctor", "check")
+    ]
 
 
 def test_a_snapshot_replays_to_the_same_answers(node, folder):
@@ -21,6 +23,7 @@ def test_a_snapshot_replays_to_the_same_answers(node, folder):
     node.write("run/nvidia-topologyd/virtualTopology.xml", b"<system>\xff")
     (node.root / "var").mkdir()
     (node.root / "var/run").symlink_to("/run")
+    node.remove_peermem()
     unreadable = {"version": 1, "paths": {"sys/module": "EACCES"}}
     node.write("unreadable.json", json.dumps(unreadable))
 
@@ -29,7 +32,7 @@ def test_a_snapshot_replays_to_the_same_answers(node, folder):
     assert json.loads((folder / "copy/unreadable.json").read_text()) == unreadable
     assert (folder / "copy/var/run").resolve() == folder / "copy/run"
     assert node.ask("topo")["driver"]["peermem"] is None
-    assert set(node.findings()) == {"acs-redirect", "port-down", "topology-file-unusable"}
+    assert set(node.alarms()) == {"acs-redirect", "port-down", "topology-file-unusable"}
 
 
 def test_a_snapshot_overwrites_nothing(node, folder):
@@ -91,14 +94,25 @@ DAMAGE = [
 
 @pytest.mark.parametrize("seed", range(20))
 def test_damaged_files_never_crash_or_hang(node, folder, seed):
-    node.add_rails(2)
+    node.add_rails(2, layer="Ethernet" if seed % 2 else "InfiniBand")
     node.save()
     chance = random.Random(seed)
     files = sorted(path for path in node.root.rglob("*") if path.is_file() or path.is_symlink())
-    for path in chance.sample(files, 25):
+    for path in chance.sample(files, 40):
         path.unlink()
         chance.choice(DAMAGE)(path)
-    for command in ("status", "topo", "doctor"):
-        assert "\x1b" not in gdrctl("--root", node.root, command, status=(0, 1)).text
+    log = b"Got completion with error 12 on mlx5_0\nCouldn't allocate MR"
+    for command in (
+        "status",
+        "topo --nccl-xml",
+        "topo",
+        "doctor",
+        "check",
+        "explain",
+        "env nvshmem",
+    ):
+        done = gdrctl("--root", node.root, *command.split(), stdin=log, status=(0, 1))
+        assert "\x1b" not in done.text + done.errors
     gdrctl("--root", node.root, "snapshot", folder / "copy")
     assert answers(folder / "copy") == answers(node.root)
+    gdrctl("diff", node.root, folder / "copy", status=0)

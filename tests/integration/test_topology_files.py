@@ -51,7 +51,7 @@ def test_the_file_overrides_the_tree(guest, content):
     guest.write(DEFAULT, content)
     assert paths(guest) == BY_FILE
     assert guest.assigned() == [["d"], ["c"]]
-    assert guest.findings() == {}
+    assert set(guest.findings()) == {"nvshmem-device-prefix"}
 
 
 def test_bare_metal_takes_only_the_operators_file(guest):

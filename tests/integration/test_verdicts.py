@@ -162,7 +162,7 @@ def test_a_missing_driver_is_an_error_only_beside_a_nic(node):
     gpu.probe = None
     assert node.severities() == {"gpu-driver-missing": "info", "no-rdma-device": "info"}
     node.host_bridge().bridge().nic("nic")
-    assert node.severities() == {"gpu-driver-missing": "error"}
+    assert node.alarms() == {"gpu-driver-missing": "error"}
 
 
 @pytest.mark.parametrize(

@@ -125,12 +125,13 @@ CudaResult cuPointerGetAttribute(void *value, int attribute, CudaAddress address
 CudaResult cuMemGetHandleForAddressRange(void *handle, CudaAddress address, size_t size, int type,
                                          unsigned long long flags) {
     HOLD_LOCK;
-    (void)flags;
+    if (standin_current_device() < 0)
+        return CUDA_INVALID_CONTEXT;
     const Mapping *mapping = find_mapping(address);
     if (!mapping || !find_mapping(address + size - 1) || type != CUDA_RANGE_DMABUF ||
         (address | size) % (unsigned)getpagesize() != 0)
         return CUDA_INVALID_VALUE;
-    if (!mapping->gpu->has_rdma)
+    if (!mapping->gpu->has_rdma || flags != 0)
         return CUDA_NOT_SUPPORTED;
     int fd = *(int *)handle = memfd_create("standin-dmabuf", 0);
     return fd >= 0 && ftruncate(fd, (off_t)size) == 0 ? CUDA_OK : CUDA_OPERATING_SYSTEM;

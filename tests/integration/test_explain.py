@@ -1,0 +1,215 @@
+"""gdrctl explain."""
+
+import os
+import random
+import re
+import subprocess
+
+import pytest
+
+from support import BUILD, IS_SANITIZED, MIB, SOURCE, clean_environment
+from support.nodes import ACS
+from support.programs import gdrctl
+
+LINES = [
+    line.split("\t")
+    for line in (SOURCE / "tests/fixtures/error-lines.tsv").read_text().splitlines()
+    if not line.startswith("#")
+]
+PROTECTION = "ib_mlx5_log.c:177 Local protection on mlx5_1:1/IB (synd 0x4 vend 0x51)"
+ADDRESS_HANDLE = "ibgda.cpp:2234: NULL value Unable to create ah."
+NO_MEMORY = "Call to ibv_reg_mr failed with error Cannot allocate memory"
+
+
+def explain(node, log, *words, **options):
+    return node.ask(
+        "explain", *words, stdin=log if isinstance(log, bytes) else log.encode(), **options
+    )
+
+
+def standings(node, log, *words):
+    answer = explain(node, log, *words)
+    return {cause["code"]: cause["standing"] for cause in answer["findings"] + answer["ruled_out"]}
+
+
+@pytest.fixture
+def sick(node):
+    node.add_rails(11)[1].nic_port.set_capabilities({ACS: 0x1D})
+    return node
+
+
+@pytest.mark.parametrize(("symptom", "line"), LINES, ids=range(len(LINES)))
+def test_each_line_has_its_symptom_and_every_cause_a_next_step(node, symptom, line):
+    node.add_rails(1)
+    answer = explain(node, line, status=0)
+    assert [found["name"] for found in answer["symptoms"]] == ([] if symptom == "-" else [symptom])
+    causes = answer["findings"] + answer["ruled_out"]
+    assert bool(causes) == (symptom != "-")
+    assert all(cause["evidence"] and re.match("User|Admin", cause["remedy"]) for cause in causes)
+    assert all(cause["standing"] == "possible" for cause in answer["findings"])
+
+
+def test_every_symptom_has_a_line():
+    declared = re.findall(r'F\(\w+, "([\w-]+)",', (SOURCE / "proto/symptoms.h").read_text())
+    assert {symptom for symptom, _ in LINES} == {*declared, "-"}
+
+
+def test_holds_ruled_out_and_unchecked(sick):
+    assert standings(sick, PROTECTION) == {
+        "acs-redirect": "holds",
+        "bad-memory-key": "possible",
+        "iommu-translates": "ruled_out",
+    }
+    text = gdrctl("--root", sick.root, "explain", stdin=PROTECTION.encode(), status=1).text
+    assert text.index("that hold") < text.index("could not be checked") < text.index("Ruled out")
+    assert max(map(len, text.splitlines())) <= 100
+
+
+def test_a_fault_of_another_nic_is_not_the_cause(sick):
+    assert standings(sick, PROTECTION.replace("mlx5_1", "mlx5_10"))["acs-redirect"] == "ruled_out"
+    assert standings(sick, "Remote access on mlx5_10:1/IB")["acs-redirect"] == "holds"
+
+
+def test_what_is_unknown_is_not_ruled_out(node):
+    (switch,) = node.add_rails(1)
+    node.set_virtual(True)
+    assert standings(node, PROTECTION)["acs-redirect"] == "possible"
+    node.set_virtual(False)
+    switch.nic_port.set("config", bytes(64))
+    (acs, *_) = explain(node, PROTECTION)["findings"]
+    assert acs["standing"] == "possible" and "lspci" in acs["remedy"]
+
+
+@pytest.mark.parametrize(
+    ("prefix", "is_foreign"),
+    [
+        ("test-node:41:52 [0] NCCL WARN ", False),
+        ("[rank3]: [1766000000.1] [TEST-NODE.example.org:41   :0] ", False),
+        ("[2026-12-25T10:11:12] [ProcessGroupNCCL.cpp:10828] [cuda:0] ", False),
+        ("other:41:52 [0] NCCL WARN ", True),
+        ("[default0]:3f2a1b9c0d:41:52 [0] NCCL WARN ", True),
+        ("[other:41:0:41] ", True),
+        ("[other:00041] ", True),
+        ("other:41:52 [0] NCCL INFO Bootstrap\n", True),
+        ("".join(f"n{n}:1:1 [0] {PROTECTION}\n" for n in range(99)) + "test-node:1:1 [0] ", False),
+    ],
+    ids=range(9),
+)
+def test_nothing_is_ruled_out_for_another_host(node, prefix, is_foreign):
+    node.add_rails(2)
+    answer = explain(node, prefix + PROTECTION)
+    assert (answer["symptoms"][0]["foreign"], answer["ruled_out"] == []) == (is_foreign, is_foreign)
+    assert explain(node, prefix + PROTECTION, "--here")["ruled_out"]
+
+
+@pytest.mark.parametrize(
+    ("banner", "standing"),
+    [
+        ("", "possible"),
+        ("NVSHMEM v3.4.5", "holds"),
+        ("NVSHMEM version 3.3.20.", "holds"),
+        ("NVSHMEM v3.10.1", "ruled_out"),
+        ("NVSHMEM v3.10.1\nNVSHMEM v3.4.5", "possible"),
+    ],
+)
+def test_versions_come_from_the_log(node, banner, standing):
+    node.add_rails(1, layer="Ethernet")
+    assert standings(node, f"{banner}\n{ADDRESS_HANDLE}")["nvshmem-address-handle"] == standing
+
+
+@pytest.mark.parametrize(
+    ("line", "standing"),
+    [
+        ("NCCL INFO NCCL_IB_GID_INDEX set by environment to 1.", "holds"),
+        ("+ export NCCL_IB_GID_INDEX='1'", "holds"),
+        ("NCCL INFO NCCL_IB_GID_INDEX set by environment to 3.", "possible"),
+        ("as a workaround, try NCCL_IB_GID_INDEX=1", "possible"),
+    ],
+)
+def test_variables_come_from_the_log(node, line, standing):
+    node.add_rails(1, layer="Ethernet")
+    assert standings(node, f"{line}\nCall to ibv_modify_qp failed")["setting-wrong"] == standing
+
+
+def test_the_callers_limits_are_the_jobs_only_if_it_says_so(node):
+    node.add_rails(1)
+    for limit, here in ((65536, "holds"), (1 << 40, "ruled_out")):
+        node.write(
+            "view.json", f'{{"memlock": {limit}, "shm_size": 1, "nics": [{{"name": "mlx5_0"}}]}}'
+        )
+        assert standings(node, NO_MEMORY)["memlock-low"] == "possible"
+        assert standings(node, NO_MEMORY, "--here")["memlock-low"] == here
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        f"a\r\n[rank1]: 1: {PROTECTION}\r\n".encode(),
+        f"a\n\x1b[1;31m{PROTECTION.replace('prot', chr(27) + '[0mprot')}\x1b[0m".encode(),
+        f"a\n{PROTECTION}\n".encode("utf-16"),
+        f"a\n 10%\r 20%\r{PROTECTION.upper().replace('MLX', 'mlx')}".encode(),
+        b"a\n\xff\xfe\0\x1b" + PROTECTION.encode() + b"\x1b]0;title\x07\x9b",
+        *(
+            b"a\n" + b"x" * size + b" " + PROTECTION.encode() + b" y" * 9999
+            for size in (4066, 99999)
+        ),
+    ],
+    ids=range(7),
+)
+def test_a_log_as_people_have_it(sick, log):
+    answer = explain(sick, log, status=1)
+    (symptom,) = answer["symptoms"]
+    assert (symptom["name"], symptom["line"], symptom["devices"]) == (
+        "local-protection",
+        2,
+        ["mlx5_1"],
+    )
+    assert symptom["text"].isprintable() and "protection" in symptom["text"].lower()
+
+
+@pytest.mark.parametrize(
+    "log", [b"", b"all is well\n", random.Random(1).randbytes(MIB)], ids=range(3)
+)
+def test_it_says_when_nothing_matches(sick, log):
+    assert "No error that gdrd knows" in gdrctl("--root", sick.save(), "explain", stdin=log).text
+
+
+def test_memory_does_not_grow_with_the_log(sick):
+    def peak_kib(mebibytes):
+        command = [BUILD / "gdrctl", "--root", sick.save(), "explain"]
+        process = subprocess.Popen(
+            command, env=clean_environment(), stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+        chance = random.Random(2)
+        for block in range(mebibytes):
+            lines = (
+                f"h{block}-{n}:1:1 [0] NCCL INFO NCCL version 2.{n} {PROTECTION}\n"
+                for n in range(4096)
+            )
+            process.stdin.write(
+                "".join(lines).encode().ljust(MIB // 2) + chance.randbytes(MIB // 2)
+            )
+        process.stdin.flush()
+        with open(f"/proc/{process.pid}/status") as status:
+            peak = int(re.search(r"VmHWM:\s*(\d+)", status.read())[1])
+        assert b"acs-redirect" in process.communicate()[0]
+        return peak
+
+    assert peak_kib(16 if IS_SANITIZED else 128) < peak_kib(1) + 1024
+
+
+def test_input_that_cannot_be_read(sick):
+    folder = os.open(sick.save(), os.O_RDONLY)
+    command = [BUILD / "gdrctl", "--root", sick.root, "explain"]
+    done = subprocess.run(command, stdin=folder, capture_output=True)
+    os.close(folder)
+    assert done.returncode == 2 and b"standard input" in done.stderr
+
+
+def test_the_example_replays(folder):
+    example = SOURCE / "packaging/example"
+    subprocess.run([example / "write-node", folder / "node"], check=True)
+    done = gdrctl(
+        "--root", folder / "node", "explain", stdin=(example / "job.log").read_bytes(), status=1
+    )
+    assert "for port in 0000:32:00.0" in done.text

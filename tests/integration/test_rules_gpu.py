@@ -1,0 +1,123 @@
+"""NVLink, IMEX, MIG, IBGDA and GDRCopy; and what holds for all findings."""
+
+import re
+
+import pytest
+
+from support import SOURCE
+from support.programs import gdrctl, gdrctl_json
+
+IN_A_RACK = {"fabric": True, "fabric_create": "CUDA_SUCCESS", "fabric_state": 3, "clique": 1} | {
+    "cluster_uuid": "7c1f3a52-0000-4000-8000-000000000001"
+}
+
+
+@pytest.fixture
+def rack(node):
+    node.add_rails(2)
+    node.host = {"imex": True}
+    node.write("dev/nvidia-caps-imex-channels/channel0", b"")
+    for gpu in node.gpus:
+        gpu.probe |= IN_A_RACK
+    return node
+
+
+@pytest.mark.parametrize(
+    ("change", "findings"),
+    [
+        ({}, {}),
+        ({"fabric_state": 0, "cluster_uuid": "0" * 32}, {}),
+        ({"fabric_state": 2}, {"nvlink-fabric-not-ready": "warning"}),
+        ({"fabric_status": 15}, {"nvlink-fabric-not-ready": "warning"}),
+        ({"clique": 2}, {"clique-split": "warning"}),
+        ({"cluster_uuid": "00000000-0000-0000-0000-000000000000"}, {"zero-cluster-uuid": "info"}),
+        ({"fabric_create": "CUDA_ERROR_NOT_PERMITTED"}, {"imex-no-channel": "info"}),
+        ({"mig": True}, {"mig-enabled": "info"}),
+    ],
+)
+def test_one_gpus_answers(rack, change, findings):
+    rack.gpus[1].probe |= change
+    assert rack.severities() == findings
+
+
+@pytest.mark.parametrize(("host", "findings"), [({"imex": False}, ["imex-daemon-down"]), ({}, [])])
+def test_the_imex_daemon(rack, host, findings):
+    rack.host = host
+    assert list(rack.findings()) == findings
+
+
+def test_the_bad_driver_matters_where_fabric_handles_work(rack):
+    rack.set_driver("Open Kernel Module for aarch64  570.00")
+    assert rack.severities() == {"driver-fabric-import": "warning"}
+    for gpu in rack.gpus:
+        gpu.probe["fabric"] = False
+    assert rack.findings() == {}
+
+
+@pytest.mark.parametrize(
+    ("parameters", "is_enabled"),
+    [
+        ({"RegistryDwords": '"A=1;PeerMappingOverride=0x1"'}, True),
+        (
+            {"RegistryDwords": '""', "RegistryDwordsPerDevice": '"pci=x;PeerMappingOverride=1"'},
+            True,
+        ),
+        ({"RegistryDwords": '"PeerMappingOverride=0;"'}, False),
+        ({"EnableStreamMemOPs": 0}, False),
+    ],
+)
+def test_ibgda(rack, parameters, is_enabled):
+    rack.set_parameters(**parameters)
+    assert list(rack.findings()) == ([] if is_enabled else ["ibgda-not-enabled"])
+
+
+@pytest.mark.parametrize(
+    ("path", "remedy"), [("dev/gdrdrv", "mknod"), ("sys/module/gdrdrv", "install")]
+)
+def test_gdrcopy(rack, path, remedy):
+    rack.remove(path)
+    assert remedy in rack.findings()["gdrcopy-unavailable"]["remedy"]
+
+
+def test_dev_char_links(rack):
+    rack.link("dev/char/195:0", "dev/nvidia0")
+    assert rack.findings()["dev-char-links-missing"]["subjects"] == [rack.gpus[1].address]
+
+
+def test_a_real_h100():
+    root = SOURCE / "tests/fixtures/h100-guest"
+    for command in ("doctor", "check"):
+        answer = gdrctl_json("--root", root, command, status=0)
+        assert (answer["driver"]["flavour"], answer["driver"]["dmabuf"]) == ("open", True)
+        findings = {finding["code"]: finding["severity"] for finding in answer["findings"]}
+        assert findings == {"no-rdma-device": "info", "imex-no-channel": "info"}
+    assert "open kernel module, CUDA 13.0, exports dma-buf" in gdrctl("--root", root, "doctor").text
+
+
+@pytest.mark.parametrize(
+    ("words", "status"),
+    [
+        ([], 0),
+        (["--fail-on", "warning"], 1),
+        (["--fail-on", "info"], 1),
+        (["--fail-on", "error,port-down"], 1),
+        (["--fail-on", "port-slow", "--fail-on", "port-down"], 1),
+        (["--fail-on", "port-slow"], 0),
+        (["--fail-on", "never"], 0),
+        (["--fail-on", "port-dwon"], 2),
+        (["--fail-on", ""], 2),
+    ],
+)
+@pytest.mark.parametrize("command", ["status", "doctor", "check"])
+def test_fail_on(rack, command, words, status):
+    rack.set_port("mlx5_0", "down")
+    assert gdrctl("--root", rack.save(), command, *words, status=status).returncode == status
+
+
+def test_the_manual_lists_every_finding_and_every_code_is_used():
+    declared = re.findall(r'F\((\w+), "([\w-]+)"\)', (SOURCE / "proto/finding_codes.h").read_text())
+    rows = re.findall(r"^\| `([\w-]+)` \|(.*)", (SOURCE / "docs/findings.md").read_text(), re.M)
+    assert sorted(code for code, _ in rows) == sorted(code for _, code in declared)
+    assert all(cell.strip() for _, row in rows for cell in row.split("|")[:-1])
+    rules = "".join(file.read_text() for file in SOURCE.glob("daemon/doctor/*.c"))
+    assert all(re.search(rf"\bFINDING_{symbol}\b", rules) for symbol, _ in declared)

@@ -57,9 +57,8 @@ class Guest:
             "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests intel_iommu=on iommu=pt"
         )
         command = [
-            *shlex.split(
-                "qemu-system-x86_64 -accel tcg -cpu Nehalem -smp 2 -nodefaults -nic none -display none -no-reboot"
-            ),
+            *shlex.split("qemu-system-x86_64 -accel tcg -cpu Nehalem -smp 2 -nodefaults"),
+            *shlex.split("-nic none -display none -no-reboot"),
             *("-M", "q35,memory-backend=ram", "-object", "memory-backend-memfd,id=ram,size=1G"),
             *(
                 "-kernel",

@@ -59,6 +59,11 @@ programs = [
     dependencies: proto_dependency,
     install: true, install_dir: helper_folder,
   ),
+  executable(
+    'gdrd-copier', copier_sources,
+    dependencies: proto_dependency,
+    install: true, install_dir: helper_folder,
+  ),
   executable('gdrctl', gdrctl_sources, dependencies: client_internals, install: true),
 ]
 

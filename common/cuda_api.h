@@ -22,6 +22,7 @@ enum {
     CUDA_INVALID_DEVICE = 101,
     CUDA_INVALID_CONTEXT = 201,
     CUDA_OPERATING_SYSTEM = 304,
+    CUDA_INVALID_HANDLE = 400,
     CUDA_NOT_PERMITTED = 800,
     CUDA_NOT_SUPPORTED = 801,
     CUDA_SYSTEM_NOT_READY = 802,
@@ -30,6 +31,7 @@ enum {
 };
 
 enum {
+    CUDA_ATTRIBUTE_COMPUTE_MODE = 20,
     CUDA_ATTRIBUTE_HOST_PAGE_TABLES = 100,
     CUDA_ATTRIBUTE_VMM = 102,
     CUDA_ATTRIBUTE_POSIX_FD = 103,
@@ -46,6 +48,7 @@ enum {
     CUDA_LOCATION_DEVICE = 1,
     CUDA_ACCESS_READ_WRITE = 3,
     CUDA_GRANULARITY_MINIMUM = 0,
+    CUDA_HOST_PORTABLE = 1,
     CUDA_MEMORY_DEVICE = 2,
     CUDA_RANGE_DMABUF = 1,
     CUDA_RANGE_MAPPED_BY_PCIE = 1,
@@ -55,7 +58,10 @@ enum {
     CUDA_POINTER_MEMORY_TYPE = 2,
     CUDA_POINTER_MANAGED = 8,
     CUDA_POINTER_DEVICE_ORDINAL = 9,
+    CUDA_POINTER_HANDLE_TYPES = 14,
     CUDA_POINTER_RDMA_CAPABLE = 15,
+    CUDA_POINTER_MAPPING_SIZE = 18,
+    CUDA_POINTER_MAPPING_BASE = 19,
 };
 
 typedef struct {
@@ -99,6 +105,12 @@ typedef struct {
     F(cuCtxPushCurrent_v2, (CudaContext * context))                                                \
     F(cuCtxPopCurrent_v2, (CudaContext * *context))                                                \
     F(cuCtxGetCurrent, (CudaContext * *context))                                                   \
+    F(cuCtxSetCurrent, (CudaContext * context))                                                    \
+    F(cuDeviceCanAccessPeer, (int *can_access, CudaDevice device, CudaDevice peer))                \
+    F(cuMemHostAlloc, (void **address, size_t size, unsigned flags))                               \
+    F(cuMemcpyDtoD_v2, (CudaAddress to, CudaAddress from, size_t size))                            \
+    F(cuMemcpyHtoDAsync_v2, (CudaAddress to, const void *from, size_t size, void *stream))         \
+    F(cuMemRetainAllocationHandle, (CudaHandle * handle, void *address))                           \
     F(cuStreamSynchronize, (void *stream))                                                         \
     F(cuMemcpyHtoD_v2, (CudaAddress to, const void *from, size_t size))                            \
     F(cuMemcpyDtoH_v2, (void *to, CudaAddress from, size_t size))                                  \

@@ -39,10 +39,15 @@ static const struct {
     [ERROR_DRIVER_FAILED] = {"driver-failed", EIO, true, NULL},
     [ERROR_GPU_OUT_OF_MEMORY] = {"gpu-out-of-memory", ENOMEM, true, NULL},
     [ERROR_NOT_SHAREABLE] = {"not-shareable", EOPNOTSUPP, true, NULL},
-    [ERROR_WRONG_MEMORY_KIND] = {"wrong-memory-kind", EMEDIUMTYPE, true, NULL},
+    [ERROR_WRONG_MEMORY_KIND] = {"wrong-memory-kind", EMEDIUMTYPE, true,
+                                 "io.gdrd.broker.WrongMemoryKind"},
     [ERROR_NO_ROUTE] = {"no-route", EHOSTUNREACH, true, NULL},
     [ERROR_CANNOT_REGISTER] = {"cannot-register", EFAULT, true, NULL},
     [ERROR_MEMLOCK_LIMIT] = {"memlock-limit", ENOMEM, true, NULL},
+    [ERROR_NO_FABRIC] = {"no-fabric", ENOLINK, true, NULL},
+    [ERROR_EXPOSES_MORE] = {"exposes-more", EOVERFLOW, true, NULL},
+    [ERROR_COPY_REFUSED] = {"copy-refused", ECANCELED, true, "io.gdrd.broker.CopyRefused"},
+    [ERROR_COPY_FAILED] = {"copy-failed", EIO, true, "io.gdrd.broker.CopyFailed"},
     [ERROR_REFUSED] = {"refused", EREMOTEIO, true, NULL},
 };
 

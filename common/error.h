@@ -35,6 +35,10 @@ typedef enum {
     ERROR_NO_ROUTE,
     ERROR_CANNOT_REGISTER,
     ERROR_MEMLOCK_LIMIT,
+    ERROR_NO_FABRIC,
+    ERROR_EXPOSES_MORE,
+    ERROR_COPY_REFUSED,
+    ERROR_COPY_FAILED,
     ERROR_REFUSED, /* by a newer daemon, for a reason that has no code here */
     ERROR_CODE_COUNT,
 } ErrorCode;

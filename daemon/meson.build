@@ -63,7 +63,9 @@ broker_library = static_library(
   'broker',
   files(
     'broker/checkers.c',
+    'broker/chunks.c',
     'broker/closer.c',
+    'broker/copiers.c',
     'broker/descriptor.c',
     'broker/export.c',
     'broker/helper.c',
@@ -71,6 +73,7 @@ broker_library = static_library(
     'broker/owner.c',
     'broker/registry.c',
     'broker/space.c',
+    'broker/visitors.c',
     'broker/workload.c',
   ),
   dependencies: [proto_dependency, libevent, libmd, threads],
@@ -84,6 +87,7 @@ gdrd_sources = files(
   'server/admin_methods.c',
   'server/arguments.c',
   'server/broker_methods.c',
+  'server/copy_methods.c',
   'server/dispatch.c',
   'server/export_json.c',
   'server/fact_list.c',
@@ -114,4 +118,5 @@ probe_sources = files(
   'probe/services.c',
 )
 
-checker_sources = files('broker/checker_main.c')
+checker_sources = files('workers/checker.c', 'workers/worker.c')
+copier_sources = files('workers/copier.c', 'workers/transfer.c', 'workers/worker.c')

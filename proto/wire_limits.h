@@ -27,3 +27,5 @@
 #define VIEW_NICS_MAX 160
 #define VIEW_PORTS_MAX 4
 #define VIEW_GIDS_MAX 16
+
+#define FABRIC_HANDLE_BYTES 64

@@ -33,8 +33,13 @@ endif
 workloads = [
   executable('without-pidfd', 'support/without_pidfd.c'),
   executable(
-    'agent', 'support/agent.c', 'support/agent_rdma.c', 'support/pattern.c',
+    'agent', 'support/agent.c', 'support/agent_rdma.c', 'support/agent_routes.c',
+    'support/pattern.c', '../client/gdrctl/loopback.c',
     dependencies: [gdrclient, proto_dependency, verbs_headers],
+  ),
+  executable(
+    'staged-copy', 'gpu/staged_copy.c', '../daemon/workers/transfer.c',
+    dependencies: proto_dependency,
   ),
   executable(
     'library-as-guest', 'integration/library_as_guest.c',

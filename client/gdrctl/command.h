@@ -22,6 +22,9 @@ typedef enum {
     OPTION_WAIT,
     OPTION_OUTPUT,
     OPTION_ALL,
+    OPTION_SPACE,
+    OPTION_COPY,
+    OPTION_SHARE,
     OPTION_HERE,
     OPTION_TIMEOUT,
     OPTION_NCCL_XML,
@@ -51,6 +54,7 @@ typedef struct {
 } Invocation;
 
 #define OPERANDS_ARE_A_COMMAND (-1)
+#define OPERANDS_ONE_OR_NONE (-2)
 
 /* Returns EXIT_YES or EXIT_NO, or a negative errno. */
 typedef int CommandHandler(const Invocation *invocation, Error *error);
@@ -60,10 +64,13 @@ typedef struct {
     const char *usage;
     const char *summary;
     const char *example;
-    int operand_count; /* or OPERANDS_ARE_A_COMMAND */
+    int operand_count; /* or one of OPERANDS_* */
     unsigned options;  /* beyond those that every command takes */
     CommandHandler *run;
 } Command;
+
+/* From --host or --device; `*device` stays as it is if neither is given. */
+int invocation_device(const Invocation *invocation, int *device, Error *error);
 
 CommandHandler command_status;
 CommandHandler command_topo;
@@ -73,7 +80,9 @@ CommandHandler command_explain;
 CommandHandler command_env;
 CommandHandler command_exec;
 CommandHandler command_verify;
+CommandHandler verify_sharing; /* verify --share */
 CommandHandler command_diff;
+CommandHandler command_route;
 CommandHandler command_snapshot;
 CommandHandler command_rescan;
 CommandHandler command_put;

@@ -21,9 +21,10 @@ static _Noreturn void run_child(IsolatedTask *task, const void *context, int pip
     writer_begin_object(&result, NULL);
     task(context, &result);
     writer_end_object(&result);
-    if (!result.text.failed)
-        fd_write_all(pipe_end, result.text.data, result.text.length + 1);
-    _exit(0);
+    if (result.text.failed || fd_write_all(pipe_end, result.text.data, result.text.length + 1) < 0)
+        _exit(1);
+    for (;;)
+        pause();
 }
 
 /* The result ends with a NUL, so there is no need to wait for a process that is slow to die. */
@@ -45,21 +46,25 @@ static int read_result(int fd, uint64_t deadline, Text *result) {
 }
 
 /* A process that is stuck in a driver outlives even SIGKILL. */
-static void end_child(pid_t child) {
+void isolated_end(const pid_t *process) {
+    pid_t child = *process;
+    if (child <= 0)
+        return;
     kill(child, SIGKILL);
     for (uint64_t deadline = now_ms() + REAP_PATIENCE_MS;
          waitpid(child, NULL, WNOHANG) == 0 && now_ms() < deadline;)
         usleep(REAP_STEP_US);
 }
 
-int run_isolated(IsolatedTask *task, const void *context, unsigned timeout_s, json_object **ret) {
+int isolated_begin(IsolatedTask *task, const void *context, unsigned timeout_s, pid_t *ret_process,
+                   json_object **ret) {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
         return negative_errno();
     AUTO_CLOSE int ours = ends[0];
     AUTO_CLOSE int theirs = ends[1];
     fflush(NULL);
-    pid_t child = fork();
+    pid_t child = *ret_process = fork();
     if (child < 0)
         return negative_errno();
     if (child == 0)
@@ -68,9 +73,13 @@ int run_isolated(IsolatedTask *task, const void *context, unsigned timeout_s, js
 
     AUTO_TEXT result = {0};
     int r = read_result(ours, now_ms() + UINT64_C(1000) * timeout_s, &result);
-    end_child(child);
     const char *problem = NULL;
     if (r == 0 && !(*ret = object_parse_once(result.data, result.length - 1, &problem)))
         r = -EBADMSG;
     return r;
+}
+
+int run_isolated(IsolatedTask *task, const void *context, unsigned timeout_s, json_object **ret) {
+    AUTO(isolated_end) pid_t process = 0;
+    return isolated_begin(task, context, timeout_s, &process, ret);
 }

@@ -12,6 +12,7 @@ typedef struct {
         AFTER_ESCAPE,
         IN_SEQUENCE
     } state;
+    unsigned char previous;
     LogLineHandler *handle;
     void *context;
 } Reading;
@@ -51,7 +52,10 @@ static void take(Reading *reading, unsigned char byte) {
             line->number += byte == '\n';
             return;
         }
-        byte = byte == '\t' ? ' ' : '?';
+        /* A log that has been through a web page has non-breaking spaces. */
+        bool is_space = byte == '\t' || (byte == 0xa0 && reading->previous == 0xc2);
+        line->length -= is_space && byte != '\t' && line->length > 0;
+        byte = is_space ? ' ' : '?';
     }
     line->text[line->length] = (char)byte;
     line->lower[line->length++] = (char)(byte >= 'A' && byte <= 'Z' ? byte + ('a' - 'A') : byte);
@@ -65,8 +69,10 @@ int64_t log_read_lines(int fd, LogLineHandler *handle, void *context) {
     for (ssize_t size; (size = read(fd, block, sizeof block)) != 0;) {
         if (size < 0 && errno != EINTR)
             return negative_errno();
-        for (ssize_t i = 0; i < size; i++)
+        for (ssize_t i = 0; i < size; i++) {
             take(&reading, block[i]);
+            reading.previous = block[i];
+        }
     }
     bool ends_with_newline = reading.line.length == 0;
     hand_over(&reading, 0);

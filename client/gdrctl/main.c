@@ -13,6 +13,7 @@
 #define FAIL_ON OPTION_BIT(OPTION_FAIL_ON)
 #define TIMEOUT OPTION_BIT(OPTION_TIMEOUT)
 #define GPU OPTION_BIT(OPTION_GPU)
+#define ANY_SPACE (OPTION_BIT(OPTION_ALL) | OPTION_BIT(OPTION_SPACE) | GPU)
 
 /* Without persistence mode, starting CUDA takes some seconds for each GPU. */
 #define TIMEOUT_DEFAULT_S 60
@@ -39,8 +40,9 @@ static const Command commands[] = {
     {"exec", "[--gpu PCI|UUID] -- COMMAND", "start a rank with its GPU's NICs and CPUs",
      "srun gdrctl exec -- python train.py", OPERANDS_ARE_A_COMMAND, ROOT | GPU | TIMEOUT,
      command_exec},
-    {"verify", "[--gpu GPU]... [--nic NIC]...", "prove pairs by registering memory and moving data",
-     "gdrctl verify --nic mlx5_0", 0, GPU | OPTION_BIT(OPTION_NIC) | TIMEOUT, command_verify},
+    {"verify", "[--share] [--gpu GPU]... [--nic NIC]...",
+     "prove RDMA, or each route of sharing, by moving data", "gdrctl verify --nic mlx5_0", 0,
+     OPTION_BIT(OPTION_SHARE) | GPU | OPTION_BIT(OPTION_NIC) | TIMEOUT, command_verify},
     {"diff", "DIR DIR", "what differs between two snapshots", "gdrctl diff good-node slow-node", 2,
      0, command_diff},
     {"snapshot", "DIR", "save the node in a new folder, for --root", "gdrctl snapshot saved-node",
@@ -50,13 +52,17 @@ static const Command commands[] = {
     {"put", "NAME FILE [--host|--device N]",
      "publish a file (- is standard input) as a persistent export", "gdrctl put weights model.bin",
      2, OPTION_BIT(OPTION_HOST) | OPTION_BIT(OPTION_DEVICE), command_put},
-    {"get", "NAME [--wait S] [--output FILE]", "write an export's bytes to standard output",
-     "gdrctl get weights --wait 30 | sha256sum", 1,
-     OPTION_BIT(OPTION_WAIT) | OPTION_BIT(OPTION_OUTPUT), command_get},
-    {"ls", "[--all]", "list this space's exports, or every space's (operator)", "gdrctl ls", 0,
-     OPTION_BIT(OPTION_ALL), command_ls},
-    {"rm", "NAME", "withdraw an export; existing mappings stay valid", "gdrctl rm weights", 1, 0,
-     command_rm},
+    {"get", "NAME [--wait S] [--copy] [--device N] [--output FILE]",
+     "write an export's bytes to standard output", "gdrctl get weights --wait 30 | sha256sum", 1,
+     OPTION_BIT(OPTION_WAIT) | OPTION_BIT(OPTION_OUTPUT) | OPTION_BIT(OPTION_COPY) |
+         OPTION_BIT(OPTION_DEVICE),
+     command_get},
+    {"route", "NAME [--device N]", "how this process gets an export, and what blocks better ways",
+     "gdrctl route weights", 1, OPTION_BIT(OPTION_DEVICE), command_route},
+    {"ls", "[--all|--space S|--gpu GPU]", "list this space's exports, or others' too (operator)",
+     "sudo gdrctl ls --all", 0, ANY_SPACE, command_ls},
+    {"rm", "[NAME] [--all|--space S|--gpu GPU]", "withdraw an export, or all that match (operator)",
+     "sudo gdrctl rm --space job:1234", OPERANDS_ONE_OR_NONE, ANY_SPACE, command_rm},
     {"keygen", "", "print a new key; workloads that hold it share a space",
      "export GDRD_KEY=$(gdrctl keygen)", 0, 0, command_keygen},
 };
@@ -73,6 +79,9 @@ static const struct option options[OPTION_COUNT + 1] = {
     [OPTION_WAIT] = {"wait", required_argument, NULL, 0},
     [OPTION_OUTPUT] = {"output", required_argument, NULL, 0},
     [OPTION_ALL] = {"all", no_argument, NULL, 0},
+    [OPTION_SPACE] = {"space", required_argument, NULL, 0},
+    [OPTION_COPY] = {"copy", no_argument, NULL, 0},
+    [OPTION_SHARE] = {"share", no_argument, NULL, 0},
     [OPTION_HERE] = {"here", no_argument, NULL, 0},
     [OPTION_TIMEOUT] = {"timeout", required_argument, NULL, 0},
     [OPTION_NCCL_XML] = {"nccl-xml", no_argument, NULL, 0},
@@ -176,10 +185,12 @@ static int check_usage(const Command *command, const Invocation *invocation, Err
         return operand_count > 0 ? 0
                                  : error_set_invalid(error, "argument", text_string(&usage),
                                                      "%s needs a command to run", command->name);
-    if (operand_count != command->operand_count)
-        return error_set_invalid(
-            error, "argument", text_string(&usage), "%s takes %d argument%s, not %d", command->name,
-            command->operand_count, plural((size_t)command->operand_count), operand_count);
+    int wanted =
+        command->operand_count == OPERANDS_ONE_OR_NONE ? operand_count > 0 : command->operand_count;
+    if (operand_count != wanted)
+        return error_set_invalid(error, "argument", text_string(&usage),
+                                 "%s takes %d argument%s, not %d", command->name, wanted,
+                                 plural((size_t)wanted), operand_count);
     return 0;
 }
 

@@ -79,10 +79,12 @@ Style style_of_word(const char *word) {
     static const struct {
         const char *word;
         Style style;
-    } styles[] = {{"yes", STYLE_GOOD},        {"active", STYLE_GOOD},  {"degraded", STYLE_WARNING},
-                  {"warning", STYLE_WARNING}, {"init", STYLE_WARNING}, {"armed", STYLE_WARNING},
-                  {"no", STYLE_BAD},          {"passed", STYLE_GOOD},  {"failed", STYLE_BAD},
-                  {"refused", STYLE_WARNING}, {"error", STYLE_BAD},    {"down", STYLE_BAD}};
+    } styles[] = {
+        {"yes", STYLE_GOOD},        {"active", STYLE_GOOD},     {"degraded", STYLE_WARNING},
+        {"warning", STYLE_WARNING}, {"init", STYLE_WARNING},    {"armed", STYLE_WARNING},
+        {"no", STYLE_BAD},          {"passed", STYLE_GOOD},     {"failed", STYLE_BAD},
+        {"refused", STYLE_WARNING}, {"blocked", STYLE_WARNING}, {"error", STYLE_BAD},
+        {"down", STYLE_BAD}};
     FOR_EACH_ELEMENT (known, styles)
         if (string_equal(known->word, word))
             return known->style;

@@ -1,11 +1,10 @@
 #include "client/gdrctl/rdma_trial.h"
 
 #include "client/gdrctl/loopback.h"
+#include "client/gdrctl/trial_pattern.h"
 #include "client/lib/buffer.h"
 #include "common/clock.h"
 
-/* Two of them fit in the usual memlock limit, and in the smallest BAR1. */
-#define BUFFER_BYTES (2 * MIB)
 #define MEASURING_US 200000
 
 typedef struct {
@@ -47,10 +46,10 @@ static int prepare_memory(Attempt *attempt, const RdmaTrial *trial, Error *error
                  (trial->is_efa ? 0 : IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_RELAXED_ORDERING);
     for (size_t i = 0; r == 0 && i < ARRAY_LENGTH(attempt->buffers); i++) {
         gdrclient_error *refusal = NULL;
-        r = buffer_allocate(device, BUFFER_BYTES, &attempt->buffers[i], error);
+        r = buffer_allocate(device, TRIAL_BYTES, GDRCLIENT_FABRIC_OFF, &attempt->buffers[i], error);
         if (r == 0)
             r = gdrclient_register(attempt->loopback.domain,
-                                   gdrclient_buffer_address(attempt->buffers[i]), BUFFER_BYTES,
+                                   gdrclient_buffer_address(attempt->buffers[i]), TRIAL_BYTES,
                                    access, options, &attempt->regions[i], NULL, &refusal);
         if (refusal)
             *error = refusal->error;
@@ -67,28 +66,21 @@ static int write_through(Attempt *attempt, unsigned count, Error *error) {
                           gdrclient_buffer_address(attempt->buffers[1]), count, error);
 }
 
-static int copy(gdrclient_buffer *buffer, uint8_t *bytes, bool is_write, Error *error) {
-    void *inside = gdrclient_buffer_address(buffer);
-    return buffer->kind->copy(buffer, is_write ? inside : bytes, is_write ? bytes : inside,
-                              BUFFER_BYTES, is_write, error);
-}
-
 /* The target is cleared first, since new GPU memory can hold an earlier trial's bytes. */
 static int check_bytes(Attempt *attempt, Error *error) {
-    AUTO_FREE uint8_t *sent = malloc(BUFFER_BYTES);
-    AUTO_FREE uint8_t *received = calloc(1, BUFFER_BYTES);
+    AUTO_FREE uint8_t *sent = malloc(TRIAL_BYTES);
+    AUTO_FREE uint8_t *received = calloc(1, TRIAL_BYTES);
     if (!sent || !received)
         return error_set_no_memory(error);
-    for (uint32_t i = 0; i < BUFFER_BYTES; i++)
-        sent[i] = (uint8_t)(i * UINT32_C(2654435761) >> 24 | 1);
-    int r = copy(attempt->buffers[0], sent, true, error);
+    trial_pattern_fill(sent);
+    int r = buffer_copy(attempt->buffers[0], 0, sent, TRIAL_BYTES, true, error);
     if (r == 0)
-        r = copy(attempt->buffers[1], received, true, error);
+        r = buffer_copy(attempt->buffers[1], 0, received, TRIAL_BYTES, true, error);
     if (r == 0)
         r = write_through(attempt, 1, error);
     if (r == 0)
-        r = copy(attempt->buffers[1], received, false, error);
-    if (r == 0 && memcmp(sent, received, BUFFER_BYTES) != 0)
+        r = buffer_copy(attempt->buffers[1], 0, received, TRIAL_BYTES, false, error);
+    if (r == 0 && memcmp(sent, received, TRIAL_BYTES) != 0)
         r = error_set(
             error, ERROR_DRIVER_FAILED,
             "DMA goes astray: do not use this pair. 'gdrctl doctor' checks the IOMMU and ACS.",
@@ -106,7 +98,7 @@ static int measure(Attempt *attempt, Error *error) {
         int r = write_through(attempt, count, error);
         if (r < 0)
             return r;
-        bits += 8 * BUFFER_BYTES * count;
+        bits += 8 * TRIAL_BYTES * count;
         elapsed = clock_microseconds(CLOCK_MONOTONIC) - start;
     }
     attempt->mbps = size_max(bits / elapsed, 1);

@@ -19,6 +19,10 @@ void report_assignment(Arena *arena, json_object *node);
 void report_path_matrix(Arena *arena, json_object *node);
 void report_verdicts(Arena *arena, json_object *node);
 
+/* report_exports.c, for the replies of List and ListExports */
+void report_space(Arena *arena, json_object *answer);
+void report_all_exports(Arena *arena, json_object *answer);
+
 /* report_findings.c */
 void report_finding_summaries(Arena *arena, json_object *node);
 void report_findings(Arena *arena, json_object *node);

@@ -1,71 +1,85 @@
 /* ls, rm and keygen. */
-#include <inttypes.h>
 #include <stdio.h>
-#include <sys/random.h>
 
+#include "client/gdrctl/report.h"
 #include "client/gdrctl/session.h"
-#include "client/gdrctl/table.h"
-#include "common/hex.h"
+#include "client/lib/key.h"
 
-#define KEY_RANDOM_BYTES 32
-#define CONTAINER_ID_SHOWN 12
-
-/* Container ids are cut as Docker cuts them. */
-static const char *shorten_space(Arena *arena, const char *space) {
-    const char *id = string_after(space, "container:");
-    if (!id)
-        return space;
-    return arena_printf(arena, "container:%.*s%s", CONTAINER_ID_SHOWN, id,
-                        string_or(strchr(id, '@'), ""));
+static bool crosses_spaces(const Invocation *invocation) {
+    return invocation->options[OPTION_ALL] || invocation->options[OPTION_SPACE] ||
+           invocation->options[OPTION_GPU];
 }
 
-static void print_exports(json_object *answer, bool shows_all) {
-    AUTO_ARENA arena = {0};
-    if (array_length(field(answer, "exports")) == 0) {
-        const char *space = shorten_space(&arena, field_string(answer, "space"));
-        print_labelled(STYLE_PLAIN, "", 0,
-                       space ? arena_printf(&arena, "No exports in the space %s.", space)
-                             : "No exports.");
-        return;
-    }
-    Table table =
-        shows_all ? TABLE_WITH_HEADER(&arena, "Name", "Size", "Memory", "Lifetime", "Space", "PID")
-                  : TABLE_WITH_HEADER(&arena, "Name", "Size", "Memory", "Lifetime");
-    FOR_EACH_JSON (export, field(answer, "exports")) {
-        table_add(&table, field_string(export, "name"));
-        table_add(&table, format_size(&arena, field_uint_or(export, "size", 0)));
-        const char *gpu = string_or(field_string(export, "gpu"), "host");
-        table_add(&table, shows_all ? arena_printf(&arena, "%.12s", gpu) : gpu);
-        table_add(&table, field_is_true(export, "persistent") ? "persistent" : "process");
-        if (!shows_all)
-            continue;
-        uint64_t pid = field_uint_or(field(export, "publisher"), "pid", 0);
-        table_add(&table, shorten_space(&arena, field_string(export, "space")));
-        table_add(&table, pid > 0 ? arena_printf(&arena, "%" PRIu64, pid) : NULL);
-    }
-    table_print(&table);
+static int ask_as_operator(const Invocation *invocation, Writer *request, json_object **ret,
+                           Error *error) {
+    if (invocation->lists[OPTION_GPU].count > 1)
+        return error_set_invalid(error, "gpu", "Run it once for each.",
+                                 "this command takes one GPU");
+    writer_string(request, "space", invocation->options[OPTION_SPACE]);
+    writer_string(request, "gpu", invocation->options[OPTION_GPU]);
+    writer_string(request, "name", invocation->operands[0]);
+    AUTO_SESSION session = {0};
+    int r = session_open(&session, invocation, SOCKET_OPERATOR, error);
+    return r == 0 ? session_call(&session, request, ret, error) : r;
 }
 
 int command_ls(const Invocation *invocation, Error *error) {
-    bool shows_all = invocation->options[OPTION_ALL] != NULL;
     AUTO_SESSION session = {0};
+    AUTO_WRITER request = {0};
     AUTO_JSON *answer = NULL;
-    int r =
-        session_open(&session, invocation, shows_all ? SOCKET_OPERATOR : SOCKET_WORKLOAD, error);
-    if (r == 0)
-        r = shows_all ? session_ask(&session, "io.gdrd.admin.ListExports", &answer, error)
-                      : session_list_exports(&session, &answer, error);
+    writer_begin_call(&request, "io.gdrd.admin.ListExports", false);
+    int r = crosses_spaces(invocation) ? ask_as_operator(invocation, &request, &answer, error)
+                                       : session_open(&session, invocation, SOCKET_WORKLOAD, error);
+    if (r == 0 && !answer)
+        r = session_list_exports(&session, &answer, error);
     if (r < 0)
         return r;
+    AUTO_ARENA arena = {0};
     if (invocation->options[OPTION_JSON])
         print_json(answer);
+    else if (crosses_spaces(invocation))
+        report_all_exports(&arena, answer);
     else
-        print_exports(answer, shows_all);
+        report_space(&arena, answer);
+    return EXIT_YES;
+}
+
+/* Finding nothing is no failure, so that an epilog can always call it; unless a name was given. */
+static int withdraw_as_operator(const Invocation *invocation, Error *error) {
+    AUTO_WRITER request = {0};
+    AUTO_JSON *answer = NULL;
+    writer_begin_call(&request, "io.gdrd.admin.Withdraw", false);
+    writer_bool(&request, "all", invocation->options[OPTION_ALL]);
+    int r = ask_as_operator(invocation, &request, &answer, error);
+    if (r < 0)
+        return r;
+    AUTO_ARENA arena = {0};
+    size_t count = array_length(field(answer, "exports"));
+    uint64_t bytes = 0;
+    FOR_EACH_JSON (export, field(answer, "exports"))
+        bytes += field_uint_or(export, "total_size", 0);
+    if (count == 0 && invocation->operands[0])
+        return error_set(error, ERROR_NO_SUCH_EXPORT, "'gdrctl ls --all' lists them.",
+                         "there is no such export named '%s'", invocation->operands[0]);
+    if (invocation->options[OPTION_JSON])
+        print_json(answer);
+    else if (count == 0)
+        puts("No export matches.");
+    else
+        printf("Withdrew %zu export%s (%s). Memory that a process still maps is freed when that "
+               "ends.\n",
+               count, plural(count), format_size(&arena, bytes));
     return EXIT_YES;
 }
 
 int command_rm(const Invocation *invocation, Error *error) {
     const char *name = invocation->operands[0];
+    if (crosses_spaces(invocation))
+        return withdraw_as_operator(invocation, error);
+    if (!name)
+        return error_set_invalid(error, "argument",
+                                 "Give a name, or as the operator --space, --gpu or --all.",
+                                 "rm is not told what to withdraw");
     AUTO_LIBRARY_SESSION session = {0};
     int r = library_session_open(&session, invocation, error);
     if (r < 0)
@@ -77,14 +91,11 @@ int command_rm(const Invocation *invocation, Error *error) {
 }
 
 int command_keygen(const Invocation *invocation, Error *error) {
-    uint8_t bytes[KEY_RANDOM_BYTES];
-    char key[2 * KEY_RANDOM_BYTES + 1];
-    if (getrandom(bytes, sizeof bytes, 0) < 0)
-        return error_set_errno(error, errno, "get random bytes");
-    hex_encode(bytes, sizeof bytes, key);
-    if (invocation->options[OPTION_JSON])
+    char key[KEY_TEXT_BYTES];
+    int r = key_generate(key, error);
+    if (r == 0 && invocation->options[OPTION_JSON])
         print_json_field("key", key);
-    else
+    else if (r == 0)
         puts(key);
-    return EXIT_YES;
+    return r;
 }

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "client/gdrctl/output.h"
+#include "client/gdrctl/route_names.h"
 #include "client/gdrctl/session.h"
 #include "common/hex.h"
 #include "common/io.h"
@@ -20,17 +21,19 @@ static void describe_buffer(Writer *writer, const char *name, const gdrclient_bu
     writer_uint(writer, "size", gdrclient_buffer_size(buffer));
     writer_string(writer, "kind", gdrclient_buffer_gpu(buffer) ? "cuda" : "host");
     writer_string(writer, "gpu", gdrclient_buffer_gpu(buffer));
+    writer_string(writer, "route", route_name(gdrclient_buffer_route(buffer)));
     writer_uint(writer, "generation", gdrclient_buffer_generation(buffer));
 }
 
-static int choose_device(const Invocation *invocation, int *ret, Error *error) {
+int invocation_device(const Invocation *invocation, int *device, Error *error) {
     const char *text = invocation->options[OPTION_DEVICE];
     uint64_t ordinal = 0;
     if (text && (invocation->options[OPTION_HOST] || number_parse(text, 10, &ordinal) < 0 ||
                  ordinal > INT_MAX))
         return error_set_invalid(error, "device", "Give either --host, or --device and a number.",
                                  "cannot use --device '%s'", text);
-    *ret = invocation->options[OPTION_HOST] ? GDRCLIENT_HOST : (int)ordinal;
+    if (text || invocation->options[OPTION_HOST])
+        *device = text ? (int)ordinal : GDRCLIENT_HOST;
     return 0;
 }
 
@@ -108,7 +111,7 @@ int command_put(const Invocation *invocation, Error *error) {
     size_t size = 0;
     int r = export_name_check(name, error);
     if (r == 0)
-        r = choose_device(invocation, &device, error);
+        r = invocation_device(invocation, &device, error);
     if (r == 0)
         r = library_session_open(&session, invocation, error);
     if (r == 0)
@@ -179,12 +182,16 @@ int command_get(const Invocation *invocation, Error *error) {
     AUTO_LIBRARY_SESSION session = {0};
     int64_t timeout_ms = 0;
     int r = parse_wait(invocation->options[OPTION_WAIT], &timeout_ms, error);
+    int device = GDRCLIENT_ANYWHERE;
+    if (r == 0)
+        r = invocation_device(invocation, &device, error);
     if (r == 0)
         r = library_session_open(&session, invocation, error);
     if (r < 0)
         return r;
     gdrclient_options_set_timeout(session.options, timeout_ms);
-    r = gdrclient_import(session.client, name, GDRCLIENT_ANYWHERE, session.options, &session.buffer,
+    gdrclient_options_set_allow_copy(session.options, invocation->options[OPTION_COPY]);
+    r = gdrclient_import(session.client, name, device, session.options, &session.buffer,
                          &session.error);
     if (r < 0)
         return library_session_result(&session, r, error);

@@ -176,6 +176,8 @@ static void print_trials(json_object *trials, bool has_failed) {
 }
 
 int command_verify(const Invocation *invocation, Error *error) {
+    if (invocation->options[OPTION_SHARE])
+        return verify_sharing(invocation, error);
     AUTO_JSON *node = NULL;
     int r = ask_check(invocation, &node, error);
     if (r == 0)

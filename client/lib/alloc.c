@@ -9,7 +9,8 @@ static void announce(gdrclient *client, const gdrclient_buffer *buffer) {
     client_notify(client, &request);
 }
 
-int buffer_allocate(int device, size_t size, gdrclient_buffer **ret, Error *error) {
+int buffer_allocate(int device, size_t size, gdrclient_fabric fabric, gdrclient_buffer **ret,
+                    Error *error) {
     if (device < GDRCLIENT_HOST)
         return error_set_invalid(error, "device", "Give a CUDA ordinal or GDRCLIENT_HOST.",
                                  "cannot allocate on device %d", device);
@@ -22,7 +23,7 @@ int buffer_allocate(int device, size_t size, gdrclient_buffer **ret, Error *erro
     if (r != 0)
         return r;
     buffer->size = size;
-    r = kind->allocate(buffer, error);
+    r = kind->allocate(buffer, fabric, error);
     if (r < 0)
         return r;
     *ret = MOVE(buffer);
@@ -31,10 +32,10 @@ int buffer_allocate(int device, size_t size, gdrclient_buffer **ret, Error *erro
 
 int gdrclient_alloc(gdrclient *client, int device, size_t size, const gdrclient_options *options,
                     gdrclient_buffer **ret, gdrclient_error **ret_error) {
-    (void)options; /* none concerns allocation yet */
     Error error;
-    int r = client && ret ? buffer_allocate(device, size, ret, &error)
-                          : error_set_null_argument(&error);
+    int r = client && ret
+                ? buffer_allocate(device, size, options_or_defaults(options)->fabric, ret, &error)
+                : error_set_null_argument(&error);
     if (r == 0 && device != GDRCLIENT_HOST)
         announce(client, *ret);
     return error_deliver(r, &error, ret_error);

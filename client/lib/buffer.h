@@ -5,16 +5,28 @@
 
 #include "client/lib/devices.h"
 #include "client/lib/errors.h"
+#include "client/lib/route.h"
+#include "common/text.h"
+#include "proto/wire_limits.h"
+
+typedef struct CopyLink CopyLink;
+
+/* One allocation, as it travels between processes. */
+typedef struct {
+    int fd;
+    size_t size;
+    uint8_t fabric_handle[FABRIC_HANDLE_BYTES]; /* if the buffer has one, or comes by that route */
+} SharedChunk;
 
 typedef struct {
     /* Sets up a buffer of `size` bytes for its `device`, mapped and ready to export. */
-    int (*allocate)(gdrclient_buffer *buffer, Error *error);
-    /* Returns a new descriptor of an allocated buffer. */
-    int (*export)(const gdrclient_buffer *buffer, int *ret, Error *error);
+    int (*allocate)(gdrclient_buffer *buffer, gdrclient_fabric fabric, Error *error);
+    /* Returns the chunk that starts `at` that many bytes from the base, with a new descriptor. */
+    int (*export_chunk)(const gdrclient_buffer *buffer, size_t at, SharedChunk *ret, Error *error);
 
     /* An import reserves `total_size`, maps the chunks in order, and finishes. */
     int (*reserve)(gdrclient_buffer *buffer, Error *error);
-    int (*map_chunk)(gdrclient_buffer *buffer, int fd, size_t size, Error *error);
+    int (*map_chunk)(gdrclient_buffer *buffer, const SharedChunk *chunk, Error *error);
     int (*finish)(gdrclient_buffer *buffer, Error *error);
 
     int (*copy)(gdrclient_buffer *buffer, void *to, const void *from, size_t size, bool is_write,
@@ -35,7 +47,11 @@ struct gdrclient_buffer {
     size_t mapped_size;
     size_t offset;
     size_t size;
+    bool is_own; /* as opposed to a mapping of another's memory */
     bool is_rdma_capable;
+    Text note;
+    _Atomic(gdrclient_copy_path) copy_path;
+    _Atomic(CopyLink *) copy_link;
     _Atomic(uint64_t) generation;
 
     void *metadata; /* a mapping, whichever way it travelled */
@@ -49,6 +65,9 @@ struct gdrclient_buffer {
         GpuUuidText uuid_text;
         bool has_handle; /* of allocated memory */
         CudaHandle handle;
+        bool is_borrowed; /* the caller has mapped it, and will unmap it */
+        bool has_fabric;
+        DriverRefusal refusal; /* of an import */
         _Atomic(CudaContext *) context;
     } gpu;
 };
@@ -59,7 +78,19 @@ int buffer_new(const MemoryKind *kind, gdrclient_route route, int device, gdrcli
                Error *error);
 
 /* On `device`, which is an ordinal or GDRCLIENT_HOST. */
-int buffer_allocate(int device, size_t size, gdrclient_buffer **ret, Error *error);
+int buffer_allocate(int device, size_t size, gdrclient_fabric fabric, gdrclient_buffer **ret,
+                    Error *error);
+/* Notes why the buffer has no fabric handle, or fails if one is required. */
+int buffer_do_without_fabric(gdrclient_buffer *buffer, gdrclient_fabric fabric, const char *reason,
+                             const char *remedy, Error *error);
+/* `what` names the buffer in the error. */
+int buffer_check_range(const gdrclient_buffer *buffer, size_t offset, size_t size, const char *what,
+                       Error *error);
+int buffer_copy(gdrclient_buffer *buffer, size_t offset, void *host, size_t size, bool is_write,
+                Error *error);
+/* Completes a buffer whose addresses the caller has mapped. */
+int gpu_memory_adopt(gdrclient_buffer *buffer, Error *error);
+void copy_link_free(CopyLink *link);
 
 static inline void buffer_release_indirect(gdrclient_buffer **buffer) {
     gdrclient_release(*buffer);

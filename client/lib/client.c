@@ -32,6 +32,20 @@ static void put_back(gdrclient *client, Connection *connection) {
         connection_free(connection);
 }
 
+gdrclient client_lend(gdrclient *client) {
+    return (gdrclient){client->socket_path, client->key, take_idle(client)};
+}
+
+void client_take_back(gdrclient *client, gdrclient *loan) {
+    Connection *connection = take_idle(loan);
+    if (connection)
+        put_back(client, connection);
+}
+
+void client_discard_connection(gdrclient *client) {
+    connection_free(take_idle(client));
+}
+
 void client_begin_broker_call(const gdrclient *client, Writer *request, const char *method) {
     writer_begin_call(request, method, false);
     if (client->key.length > 0)

@@ -24,6 +24,13 @@ int client_call(gdrclient *client, Writer *request, const FdList *fds, uint64_t 
 /* Ends and sends a request whose loss would do no harm. */
 void client_notify(gdrclient *client, Writer *request);
 
+/* For calls that must share a connection: a client that only this thread uses, until it is taken
+ * back. It borrows the path and the key. */
+gdrclient client_lend(gdrclient *client);
+void client_take_back(gdrclient *client, gdrclient *loan);
+/* So that gdrd drops what was staged on it. */
+void client_discard_connection(gdrclient *client);
+
 /* A request, which is wiped when it goes since it can hold the key. */
 #define AUTO_REQUEST AUTO(request_erase) Writer
 void request_erase(Writer *request);

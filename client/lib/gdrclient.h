@@ -27,8 +27,33 @@ typedef struct gdrclient_exports gdrclient_exports;
 typedef struct gdrclient_gpus gdrclient_gpus;
 typedef struct gdrclient_nics gdrclient_nics;
 typedef struct gdrclient_findings gdrclient_findings;
+typedef struct gdrclient_routes gdrclient_routes;
 struct ibv_pd;
 struct ibv_mr;
+
+/* How a buffer came to this process. Later versions may add routes. */
+typedef enum {
+    GDRCLIENT_ROUTE_LOCAL = 0,  /* allocated or wrapped here */
+    GDRCLIENT_ROUTE_FD = 1,     /* mapped from the publisher's descriptors */
+    GDRCLIENT_ROUTE_FABRIC = 2, /* mapped from its fabric handles, through IMEX */
+    GDRCLIENT_ROUTE_COPY = 3,   /* a snapshot in this process's own GPU memory */
+} gdrclient_route;
+
+/* Whether memory gets a fabric handle besides its descriptor. */
+typedef enum {
+    GDRCLIENT_FABRIC_OFF = 0,
+    GDRCLIENT_FABRIC_PREFER = 1,  /* if it cannot, gdrclient_buffer_note() says why */
+    GDRCLIENT_FABRIC_REQUIRE = 2, /* if it cannot, the call fails with -ENOLINK */
+} gdrclient_fabric;
+
+/* How a copy travelled. */
+typedef enum {
+    GDRCLIENT_COPY_NONE = 0,
+    GDRCLIENT_COPY_DEVICE = 1, /* within one GPU */
+    GDRCLIENT_COPY_PEER = 2,   /* from GPU to GPU, by NVLink or PCIe */
+    GDRCLIENT_COPY_HOST = 3,   /* from GPU to GPU, through pinned host memory */
+    GDRCLIENT_COPY_LOCAL = 4,  /* by this process itself, since the export is host memory */
+} gdrclient_copy_path;
 
 /* How memory is registered with a NIC. */
 typedef enum {
@@ -39,8 +64,10 @@ typedef enum {
 } gdrclient_method;
 
 /* A `device` is one of the caller's own CUDA ordinals, or one of these. */
-#define GDRCLIENT_HOST (-1)     /* host memory */
-#define GDRCLIENT_ANYWHERE (-2) /* for imports: the host, or the GPU that the memory is on */
+#define GDRCLIENT_HOST (-1) /* host memory */
+#define GDRCLIENT_ANYWHERE                                                                         \
+    (-2) /* for imports: the host, the memory's own GPU, or else device 0                          \
+          */
 
 #define GDRCLIENT_WAIT_FOREVER (-1)
 
@@ -77,7 +104,17 @@ int gdrclient_options_set_metadata(gdrclient_options *options, const void *metad
 int gdrclient_options_set_timeout(gdrclient_options *options, int64_t milliseconds);
 /* Import: accept only an export with a higher generation. */
 int gdrclient_options_set_newer_than(gdrclient_options *options, uint64_t generation);
-/* Withdraw: fail with -ESTALE unless the export still has this generation. 0 means any. */
+/* Import: where no mapping is possible, take a copy. Later writes of either side are then not seen.
+ */
+int gdrclient_options_set_allow_copy(gdrclient_options *options, bool allow);
+/* Import: for GPU memory, try only this route. GDRCLIENT_ROUTE_LOCAL restores the default. */
+int gdrclient_options_set_route(gdrclient_options *options, gdrclient_route route);
+/* Allocate and wrap: every holder of the IMEX channel can map memory that has a fabric handle,
+ * whatever its space. */
+int gdrclient_options_set_fabric(gdrclient_options *options, gdrclient_fabric fabric);
+/* Wrap: accept that importers can reach the bytes that share a chunk with the range. */
+int gdrclient_options_set_expose_whole_chunks(gdrclient_options *options, bool expose);
+/* Withdraw and copy: fail with -ESTALE unless the export still has this generation. 0 means any. */
 int gdrclient_options_set_generation(gdrclient_options *options, uint64_t generation);
 /* Register: try only this method. */
 int gdrclient_options_set_method(gdrclient_options *options, gdrclient_method method);
@@ -94,31 +131,55 @@ void gdrclient_close(gdrclient *client);
 int gdrclient_alloc(gdrclient *client, int device, size_t size, const gdrclient_options *options,
                     gdrclient_buffer **ret, gdrclient_error **error);
 
-/* Gives an allocated buffer a name in the client's space, replacing any export of that name. Finish
- * writing to it first: gdrd orders no GPU work. The export keeps the memory alive, even after
- * gdrclient_release(), until it is withdrawn or this process ends. */
+/* Makes a buffer of GPU memory that the caller has mapped from cuMemCreate(), in any number of
+ * chunks, as PyTorch's expandable segments are. It must stay mapped while the buffer is used, and
+ * releasing the buffer leaves it so. Gives -EOPNOTSUPP for cudaMalloc() memory, and -EOVERFLOW if
+ * the range starts or ends inside a chunk. */
+int gdrclient_wrap(void *address, size_t size, const gdrclient_options *options,
+                   gdrclient_buffer **ret, gdrclient_error **error);
+
+/* Gives a buffer of the caller's own a name in the client's space, replacing any export of that
+ * name. Finish writing to it first: gdrd orders no GPU work. The export keeps the memory alive,
+ * even after gdrclient_release(), until it is withdrawn or this process ends. */
 int gdrclient_publish(gdrclient *client, gdrclient_buffer *buffer, const char *name,
                       const gdrclient_options *options, gdrclient_error **error);
 
-/* Maps an export for reading and writing from `device`, with no copy. Gives -ENOENT if there is
- * none, -ETIMEDOUT if none came in time, -EINTR if a signal ended the wait, -EMEDIUMTYPE if
- * `device` asks for the other kind of memory, and -EHOSTUNREACH if this process cannot reach its
- * GPU. */
+/* Maps an export for reading and writing from `device`: by descriptor, else by fabric handle, and
+ * only if the options allow it as a copy. Gives -ENOENT if there is none, -ETIMEDOUT if none came
+ * in time, -EINTR if a signal ended the wait, -EMEDIUMTYPE if `device` asks for the other kind of
+ * memory, and -EHOSTUNREACH, with what blocks each route, if none leads there. */
 int gdrclient_import(gdrclient *client, const char *name, int device,
                      const gdrclient_options *options, gdrclient_buffer **ret,
                      gdrclient_error **error);
+
+/* Copy `size` bytes from an export into the buffer, and from the buffer into an export, and return
+ * when that is done. The caller needs no access to the export's GPU. Finish your own GPU work on
+ * the buffer first. Repeated copies are quicker, since gdrd keeps the buffer mapped, over one
+ * connection, until it is released. They give -ECANCELED if gdrd may not or cannot copy, and
+ * -ESTALE if the export goes meanwhile. An export in GPU memory needs a buffer in GPU memory, and
+ * not an imported mapping. */
+int gdrclient_copy_from(gdrclient *client, const char *name, size_t offset,
+                        gdrclient_buffer *buffer, size_t buffer_offset, size_t size,
+                        const gdrclient_options *options, gdrclient_error **error);
+int gdrclient_copy_to(gdrclient *client, const char *name, size_t offset, gdrclient_buffer *buffer,
+                      size_t buffer_offset, size_t size, const gdrclient_options *options,
+                      gdrclient_error **error);
+
+/* Writes a buffer of one chunk that has a fabric handle as a line of text. That can be imported on
+ * any node of the same NVLink clique and IMEX domain, for as long as this process keeps the buffer.
+ */
+#define GDRCLIENT_DESCRIPTOR_BYTES 320
+int gdrclient_buffer_describe(gdrclient *client, const gdrclient_buffer *buffer,
+                              char text[GDRCLIENT_DESCRIPTOR_BYTES], gdrclient_error **error);
+int gdrclient_import_descriptor(gdrclient *client, const char *text, int device,
+                                const gdrclient_options *options, gdrclient_buffer **ret,
+                                gdrclient_error **error);
 
 /* Stops new imports. Existing mappings stay valid: the driver cannot take them back. */
 int gdrclient_withdraw(gdrclient *client, const char *name, const gdrclient_options *options,
                        gdrclient_error **error);
 
 /* Buffers */
-
-/* Later versions add routes. */
-typedef enum {
-    GDRCLIENT_ROUTE_LOCAL = 0, /* allocated by this process */
-    GDRCLIENT_ROUTE_FD = 1,    /* mapped from the publisher's descriptors */
-} gdrclient_route;
 
 /* Unmaps the buffer, which the GPU must have finished with. Needs no daemon. */
 void gdrclient_release(gdrclient_buffer *buffer);
@@ -130,10 +191,18 @@ int gdrclient_buffer_device(const gdrclient_buffer *buffer);
 /* The UUID of the GPU that the memory is on; NULL for host memory. */
 const char *gdrclient_buffer_gpu(const gdrclient_buffer *buffer);
 gdrclient_route gdrclient_buffer_route(const gdrclient_buffer *buffer);
+/* Why it came by no better route, or has no fabric handle though one was preferred; else NULL. */
+const char *gdrclient_buffer_note(const gdrclient_buffer *buffer);
+/* Of the last copy to or from it. */
+gdrclient_copy_path gdrclient_buffer_copy_path(const gdrclient_buffer *buffer);
+/* Whether publishing it gives out a fabric handle. */
+bool gdrclient_buffer_has_fabric(const gdrclient_buffer *buffer);
+/* The size of its whole chunks, all of which an importer can reach. */
+size_t gdrclient_buffer_exposed_size(const gdrclient_buffer *buffer);
 /* Whether the driver marks this mapping for GPUDirect RDMA. It marks no imported mapping (seen with
  * driver 580), so there false does not mean that registering must fail. True for host memory. */
 bool gdrclient_buffer_is_rdma_capable(const gdrclient_buffer *buffer);
-/* Of the export that it was imported from or last published as; 0 if neither. */
+/* Of the export that it was last imported from, published as or copied with; else 0. */
 uint64_t gdrclient_buffer_generation(const gdrclient_buffer *buffer);
 /* An imported buffer's metadata, or NULL. It is the publisher's word, so check it before use. */
 const void *gdrclient_buffer_metadata(const gdrclient_buffer *buffer, size_t *ret_size);
@@ -172,6 +241,20 @@ uint64_t gdrclient_exports_size(const gdrclient_exports *exports, size_t index);
 const char *gdrclient_exports_gpu(const gdrclient_exports *exports, size_t index);
 uint64_t gdrclient_exports_generation(const gdrclient_exports *exports, size_t index);
 bool gdrclient_exports_is_persistent(const gdrclient_exports *exports, size_t index);
+
+/* What gdrclient_import() would do with these options, found by trying: the routes, best first, up
+ * to the one that works. A copy is tried with one byte. That none works is no failure of this call.
+ */
+int gdrclient_try_routes(gdrclient *client, const char *name, int device,
+                         const gdrclient_options *options, gdrclient_routes **ret,
+                         gdrclient_error **error);
+void gdrclient_routes_free(gdrclient_routes *routes);
+size_t gdrclient_routes_count(const gdrclient_routes *routes);
+gdrclient_route gdrclient_routes_route(const gdrclient_routes *routes, size_t index);
+bool gdrclient_routes_works(const gdrclient_routes *routes, size_t index);
+/* NULL for the route that works. */
+const char *gdrclient_routes_obstacle(const gdrclient_routes *routes, size_t index);
+const char *gdrclient_routes_remedy(const gdrclient_routes *routes, size_t index);
 
 /* The GPUs that this process sees; the index is the ordinal. Needs no daemon. The list is empty if
  * the driver shows it none, and the result is -ENODEV if there is no driver. */

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "client/lib/buffer.h"
+#include "client/lib/view.h"
 
 static CudaAddress address_of(const void *pointer) {
     return (uintptr_t)pointer;
@@ -40,36 +41,31 @@ static int map_handle(gdrclient_buffer *buffer, CudaHandle handle, size_t size, 
     return 0;
 }
 
-static int refuse_unreachable(const gdrclient_buffer *buffer, const char *reason, Error *error) {
-    return error_set(error, ERROR_NO_ROUTE,
-                     "Give this process that GPU (its /dev/nvidiaN, and its UUID in "
-                     "CUDA_VISIBLE_DEVICES) and import on it, or publish host memory.",
-                     "the export is on %s, %s", buffer->gpu.uuid_text.text, reason);
+/* The flag at allocation is only a request. */
+static void read_rdma_flag(gdrclient_buffer *buffer) {
+    int is_capable = 0;
+    buffer->is_rdma_capable =
+        buffer->gpu.cuda->cuPointerGetAttribute(&is_capable, CUDA_POINTER_RDMA_CAPABLE,
+                                                address_of(buffer->base)) == CUDA_OK &&
+        is_capable != 0;
 }
 
 static int finish(gdrclient_buffer *buffer, Error *error) {
     const Cuda *cuda = buffer->gpu.cuda;
     CudaAccess access = {{CUDA_LOCATION_DEVICE, buffer->gpu.device}, CUDA_ACCESS_READ_WRITE};
-    CudaAddress base = address_of(buffer->base);
-    CudaResult result = cuda->cuMemSetAccess(base, buffer->total_size, &access, 1);
-    bool is_refusal = result == CUDA_INVALID_DEVICE || result == CUDA_NOT_SUPPORTED;
-    if (is_refusal && device_find(cuda, &buffer->gpu.uuid) != buffer->device)
-        return refuse_unreachable(buffer, "to which the chosen device has no peer access", error);
+    CudaResult result =
+        cuda->cuMemSetAccess(address_of(buffer->base), buffer->total_size, &access, 1);
+    buffer->gpu.refusal = (DriverRefusal){result, .came_after_import = true};
     if (result != CUDA_OK)
         return cuda_set_error(cuda, result, "give the GPU access to the buffer", error);
-
-    /* The flag at allocation is only a request. */
-    int is_capable = 0;
-    buffer->is_rdma_capable =
-        cuda->cuPointerGetAttribute(&is_capable, CUDA_POINTER_RDMA_CAPABLE, base) == CUDA_OK &&
-        is_capable != 0;
+    read_rdma_flag(buffer);
     return 0;
 }
 
-static int create(gdrclient_buffer *buffer, Error *error) {
+static CudaResult create_with(gdrclient_buffer *buffer, int handle_types) {
     const Cuda *cuda = buffer->gpu.cuda;
     CudaDevice device = buffer->gpu.device;
-    CudaAllocationProperties properties = cuda_allocation_properties(device, CUDA_HANDLE_POSIX_FD);
+    CudaAllocationProperties properties = cuda_allocation_properties(device, handle_types);
     /* Without this, peer memory cannot register the buffer, and it cannot be added later. */
     properties.flags.rdma_capable = cuda_has_attribute(cuda, device, CUDA_ATTRIBUTE_VMM_GDR);
 
@@ -81,23 +77,61 @@ static int create(gdrclient_buffer *buffer, Error *error) {
         result = cuda->cuMemCreate(&buffer->gpu.handle, buffer->total_size, &properties, 0);
     }
     buffer->gpu.has_handle = result == CUDA_OK;
-    if (result == CUDA_OK)
-        return 0;
+    return result;
+}
+
+static int fail_to_allocate(const gdrclient_buffer *buffer, CudaResult result, Error *error) {
     char action[80];
     snprintf(action, sizeof action, "allocate %zu bytes on device %d", buffer->size,
              buffer->device);
-    return cuda_set_error(cuda, result, action, error);
+    return cuda_set_error(buffer->gpu.cuda, result, action, error);
 }
 
-static int allocate(gdrclient_buffer *buffer, Error *error) {
+/* Leaves the buffer without memory if there can be no fabric handle, and that is allowed. The
+ * attribute is set also where no channel permits one. */
+static int create_with_fabric(gdrclient_buffer *buffer, gdrclient_fabric fabric, Error *error) {
+    CudaResult result =
+        cuda_has_attribute(buffer->gpu.cuda, buffer->gpu.device, CUDA_ATTRIBUTE_FABRIC)
+            ? create_with(buffer, CUDA_HANDLE_POSIX_FD | CUDA_HANDLE_FABRIC)
+            : CUDA_NOT_SUPPORTED;
+    buffer->gpu.has_fabric = result == CUDA_OK;
+    if (result == CUDA_NOT_PERMITTED)
+        return buffer_do_without_fabric(
+            buffer, fabric,
+            view_opens_imex_channel() ? "the driver does not accept this process's IMEX channel"
+                                      : "this process holds no IMEX channel",
+            "Have the administrator make a channel in /dev/nvidia-caps-imex-channels, and pass it "
+            "into the container.",
+            error);
+    if (result == CUDA_OK || result == CUDA_OUT_OF_MEMORY)
+        return result == CUDA_OK ? 0 : fail_to_allocate(buffer, result, error);
+    return buffer_do_without_fabric(
+        buffer, fabric, "this GPU or its driver has none",
+        "Fabric handles need driver 550 or later, and a GPU on an NVLink fabric.", error);
+}
+
+static int create(gdrclient_buffer *buffer, gdrclient_fabric fabric, Error *error) {
+    if (fabric != GDRCLIENT_FABRIC_OFF && create_with_fabric(buffer, fabric, error) < 0)
+        return error_result(error);
+    CudaResult result =
+        buffer->gpu.has_handle ? CUDA_OK : create_with(buffer, CUDA_HANDLE_POSIX_FD);
+    return result == CUDA_OK ? 0 : fail_to_allocate(buffer, result, error);
+}
+
+static int open_own_device(gdrclient_buffer *buffer, Error *error) {
     int r = cuda_get(&buffer->gpu.cuda, error);
     if (r == 0)
         r = open_device(buffer, error);
     if (r == 0)
         r = device_get_uuid(buffer->gpu.cuda, buffer->gpu.device, &buffer->gpu.uuid, error);
     buffer->gpu.uuid_text = gpu_uuid_format(&buffer->gpu.uuid);
+    return r;
+}
+
+static int allocate(gdrclient_buffer *buffer, gdrclient_fabric fabric, Error *error) {
+    int r = open_own_device(buffer, error);
     if (r == 0)
-        r = create(buffer, error);
+        r = create(buffer, fabric, error);
     if (r == 0)
         r = reserve_addresses(buffer, error);
     if (r == 0)
@@ -105,37 +139,53 @@ static int allocate(gdrclient_buffer *buffer, Error *error) {
     return r == 0 ? finish(buffer, error) : r;
 }
 
-static int export(const gdrclient_buffer *buffer, int *ret, Error *error) {
+int gpu_memory_adopt(gdrclient_buffer *buffer, Error *error) {
+    read_rdma_flag(buffer);
+    return open_own_device(buffer, error);
+}
+
+static int export_chunk(const gdrclient_buffer *buffer, size_t at, SharedChunk *ret, Error *error) {
     const Cuda *cuda = buffer->gpu.cuda;
+    CudaHandle handle = buffer->gpu.handle;
+    ret->size = buffer->total_size;
+    if (buffer->gpu.is_borrowed &&
+        (cuda->cuPointerGetAttribute(&ret->size, CUDA_POINTER_MAPPING_SIZE,
+                                     address_of(buffer->base + at)) != CUDA_OK ||
+         ret->size > buffer->total_size - at ||
+         cuda->cuMemRetainAllocationHandle(&handle, buffer->base + at) != CUDA_OK))
+        return error_set_invalid(error, "buffer", "Keep it mapped while the buffer is in use.",
+                                 "the wrapped range has been unmapped or mapped anew");
+
     CudaResult result =
-        cuda->cuMemExportToShareableHandle(ret, buffer->gpu.handle, CUDA_HANDLE_POSIX_FD, 0);
+        buffer->gpu.has_fabric
+            ? cuda->cuMemExportToShareableHandle(ret->fabric_handle, handle, CUDA_HANDLE_FABRIC, 0)
+            : CUDA_OK;
+    if (result == CUDA_OK)
+        result = cuda->cuMemExportToShareableHandle(&ret->fd, handle, CUDA_HANDLE_POSIX_FD, 0);
+    if (buffer->gpu.is_borrowed)
+        cuda->cuMemRelease(handle);
     return result == CUDA_OK ? 0 : cuda_set_error(cuda, result, "export the buffer", error);
 }
 
 static int reserve(gdrclient_buffer *buffer, Error *error) {
     buffer->gpu.uuid_text = gpu_uuid_format(&buffer->gpu.uuid);
     int r = cuda_get(&buffer->gpu.cuda, error);
-    if (r < 0)
-        return error_set(error, error->code, error->remedy, "the export is on %s: %s",
-                         buffer->gpu.uuid_text.text, error->message);
-    if (buffer->device == GDRCLIENT_ANYWHERE)
-        buffer->device = device_find(buffer->gpu.cuda, &buffer->gpu.uuid);
-    if (buffer->device < 0)
-        return refuse_unreachable(buffer, "which this process does not see", error);
-    r = open_device(buffer, error);
-    return r < 0 ? r : reserve_addresses(buffer, error);
+    if (r == 0)
+        r = open_device(buffer, error);
+    return r == 0 ? reserve_addresses(buffer, error) : r;
 }
 
-static int map_chunk(gdrclient_buffer *buffer, int fd, size_t size, Error *error) {
+static int map_chunk(gdrclient_buffer *buffer, const SharedChunk *chunk, Error *error) {
     const Cuda *cuda = buffer->gpu.cuda;
     CudaHandle handle = 0;
-    CudaResult result = cuda_import_fd(cuda, fd, &handle);
-    bool is_refusal = result == CUDA_INVALID_DEVICE || result == CUDA_NOT_SUPPORTED;
-    if (is_refusal && device_find(cuda, &buffer->gpu.uuid) < 0)
-        return refuse_unreachable(buffer, "which this process cannot open", error);
+    CudaResult result = buffer->route == GDRCLIENT_ROUTE_FABRIC
+                            ? cuda->cuMemImportFromShareableHandle(
+                                  &handle, (void *)chunk->fabric_handle, CUDA_HANDLE_FABRIC)
+                            : cuda_import_fd(cuda, chunk->fd, &handle);
+    buffer->gpu.refusal = (DriverRefusal){.result = result};
     if (result != CUDA_OK)
         return cuda_set_error(cuda, result, "import GPU memory", error);
-    int r = map_handle(buffer, handle, size, error);
+    int r = map_handle(buffer, handle, chunk->size, error);
     cuda->cuMemRelease(handle); /* the mapping keeps the memory */
     return r;
 }
@@ -175,7 +225,7 @@ static void release(gdrclient_buffer *buffer) {
     const Cuda *cuda = buffer->gpu.cuda;
     if (buffer->mapped_size > 0)
         cuda->cuMemUnmap(address_of(buffer->base), buffer->mapped_size);
-    if (buffer->base)
+    if (buffer->base && !buffer->gpu.is_borrowed)
         cuda->cuMemAddressFree(address_of(buffer->base), buffer->total_size);
     if (buffer->gpu.has_handle)
         cuda->cuMemRelease(buffer->gpu.handle);
@@ -183,4 +233,4 @@ static void release(gdrclient_buffer *buffer) {
         cuda->cuDevicePrimaryCtxRelease_v2(buffer->gpu.device);
 }
 
-const MemoryKind gpu_memory = {allocate, export, reserve, map_chunk, finish, copy, release};
+const MemoryKind gpu_memory = {allocate, export_chunk, reserve, map_chunk, finish, copy, release};

@@ -15,9 +15,10 @@ static int reserve(gdrclient_buffer *buffer, Error *error) {
     return 0;
 }
 
-static int map_chunk(gdrclient_buffer *buffer, int fd, size_t size, Error *error) {
+static int map_chunk(gdrclient_buffer *buffer, const SharedChunk *chunk, Error *error) {
+    size_t size = chunk->size;
     if (mmap(buffer->base + buffer->mapped_size, size, PROT_READ | PROT_WRITE,
-             MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED)
+             MAP_SHARED | MAP_FIXED, chunk->fd, 0) == MAP_FAILED)
         return error_set_errno(error, errno, "map %zu bytes of shared memory", size);
     buffer->mapped_size += size;
     return 0;
@@ -34,7 +35,11 @@ static bool could_ever_fit(size_t size) {
     return sysinfo(&system) < 0 || size / system.mem_unit <= system.totalram + system.totalswap;
 }
 
-static int allocate(gdrclient_buffer *buffer, Error *error) {
+static int allocate(gdrclient_buffer *buffer, gdrclient_fabric fabric, Error *error) {
+    if (fabric != GDRCLIENT_FABRIC_OFF &&
+        buffer_do_without_fabric(buffer, fabric, "it is host memory", "Allocate on a GPU.", error) <
+            0)
+        return error_result(error);
     buffer->total_size = allocation_size(buffer->size, (size_t)getpagesize());
     if (!could_ever_fit(buffer->total_size))
         return error_set(error, ERROR_NO_MEMORY, "Ask for less.",
@@ -44,12 +49,17 @@ static int allocate(gdrclient_buffer *buffer, Error *error) {
         fcntl(buffer->memfd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
         return error_set_errno(error, errno, "make %zu bytes of shared memory", buffer->total_size);
     int r = reserve(buffer, error);
-    return r < 0 ? r : map_chunk(buffer, buffer->memfd, buffer->total_size, error);
+    return r < 0
+               ? r
+               : map_chunk(buffer, &(SharedChunk){.fd = buffer->memfd, .size = buffer->total_size},
+                           error);
 }
 
-static int export(const gdrclient_buffer *buffer, int *ret, Error *error) {
-    *ret = fcntl(buffer->memfd, F_DUPFD_CLOEXEC, 3);
-    return *ret < 0 ? error_set_errno(error, errno, "duplicate the buffer's descriptor") : 0;
+static int export_chunk(const gdrclient_buffer *buffer, size_t at, SharedChunk *ret, Error *error) {
+    (void)at;
+    *ret =
+        (SharedChunk){.fd = fcntl(buffer->memfd, F_DUPFD_CLOEXEC, 3), .size = buffer->total_size};
+    return ret->fd < 0 ? error_set_errno(error, errno, "duplicate the buffer's descriptor") : 0;
 }
 
 static int copy(gdrclient_buffer *buffer, void *to, const void *from, size_t size, bool is_write,
@@ -65,4 +75,4 @@ static void release(gdrclient_buffer *buffer) {
     fd_close(&buffer->memfd);
 }
 
-const MemoryKind host_memory = {allocate, export, reserve, map_chunk, finish, copy, release};
+const MemoryKind host_memory = {allocate, export_chunk, reserve, map_chunk, finish, copy, release};

@@ -1,5 +1,8 @@
 #include "client/lib/key.h"
 
+#include <sys/random.h>
+
+#include "common/hex.h"
 #include "common/io.h"
 #include "proto/export_rules.h"
 #include "proto/wire_limits.h"
@@ -66,4 +69,12 @@ int key_load(const gdrclient_options *options, Text *key, Error *error) {
         return load_from_environment(key, error);
     text_append_bytes(key, options->key.data, options->key.length);
     return key_size_check(key->length, "the options", error);
+}
+
+int key_generate(char text[static KEY_TEXT_BYTES], Error *error) {
+    uint8_t bytes[KEY_TEXT_BYTES / 2];
+    if (getrandom(bytes, sizeof bytes, 0) < 0)
+        return error_set_errno(error, errno, "get random bytes");
+    hex_encode(bytes, sizeof bytes, text);
+    return 0;
 }

@@ -8,3 +8,7 @@
  * asked for: a key that cannot be used is an error, never the default space. */
 int key_load(const gdrclient_options *options, Text *key, Error *error);
 void key_erase(Text *key);
+
+#define KEY_TEXT_BYTES 65
+/* A random key, as text. */
+int key_generate(char text[static KEY_TEXT_BYTES], Error *error);

@@ -19,6 +19,10 @@ struct gdrclient_options {
     uint64_t newer_than;
     uint64_t generation;
     gdrclient_method method;
+    gdrclient_fabric fabric;
+    bool exposes_whole_chunks;
+    bool allows_copy;
+    gdrclient_route only_route;
 };
 
 const gdrclient_options *options_or_defaults(const gdrclient_options *options);

@@ -2,8 +2,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#include "client/lib/buffer.h"
-#include "client/lib/client.h"
+#include "client/lib/chunk_sender.h"
 #include "common/io.h"
 #include "proto/export_rules.h"
 
@@ -19,7 +18,7 @@ static int seal_in_memfd(const Text *content, int *ret, Error *error) {
     return 0;
 }
 
-/* Large metadata gets a descriptor in `ret_fd`, which is to be the message's second. */
+/* Large metadata gets a descriptor in `ret_fd`, which is to be the message's first. */
 static int write_metadata(Writer *request, const Text *metadata, int *ret_fd, Error *error) {
     if (metadata->failed)
         return error_set_invalid(error, "metadata", "Check the result of the option's setter.",
@@ -31,7 +30,7 @@ static int write_metadata(Writer *request, const Text *metadata, int *ret_fd, Er
     if (is_inline) {
         writer_hex(request, "hex", metadata->data, metadata->length);
     } else {
-        writer_uint(request, "fd", 1);
+        writer_uint(request, "fd", 0);
         writer_uint(request, "size", metadata->length);
     }
     writer_end_object(request);
@@ -42,12 +41,7 @@ static void write_description(Writer *request, const gdrclient_buffer *buffer,
                               const gdrclient_options *options) {
     writer_string(request, "kind", buffer->kind == &gpu_memory ? "cuda" : "host");
     writer_string(request, "gpu", gdrclient_buffer_gpu(buffer));
-    writer_begin_array(request, "chunks");
-    writer_begin_object(request, NULL);
-    writer_uint(request, "fd", 0);
-    writer_uint(request, "size", buffer->total_size);
-    writer_end_object(request);
-    writer_end_array(request);
+    writer_uint(request, "offset", buffer->offset);
     writer_uint(request, "size", buffer->size);
     writer_bool(request, "persistent", options->is_persistent);
     writer_bool(request, "exclusive", options->is_exclusive);
@@ -60,25 +54,19 @@ static int publish(gdrclient *client, gdrclient_buffer *buffer, const char *name
     int r = export_name_check(name, error);
     if (r < 0)
         return r;
-    if (buffer->route != GDRCLIENT_ROUTE_LOCAL)
-        return error_set(error, ERROR_NOT_SHAREABLE,
-                         "Let others import the original name, or copy into a buffer of your own.",
-                         "an imported buffer cannot be published again");
     AUTO_REQUEST request = {0};
-    AUTO_CLOSE int memory_fd = -1;
     AUTO_CLOSE int metadata_fd = -1;
     client_begin_broker_call(client, &request, "io.gdrd.broker.Publish");
     writer_string(&request, "name", name);
     write_description(&request, buffer, options);
     r = write_metadata(&request, &options->metadata, &metadata_fd, error);
-    if (r == 0)
-        r = buffer->kind->export(buffer, &memory_fd, error);
     if (r < 0)
         return r;
 
     AUTO_MESSAGE reply = {0};
-    FdList fds = {{memory_fd, metadata_fd}, metadata_fd >= 0 ? 2 : 1};
-    r = client_call(client, &request, &fds, WAIT_NOT, &reply, error);
+    gdrclient loan = client_lend(client);
+    r = chunks_send_with(&loan, &request, buffer, metadata_fd, &reply, error);
+    client_take_back(client, &loan);
     if (r == 0)
         atomic_store(&buffer->generation,
                      field_uint_or(field(reply_parameters(&reply), "export"), "generation", 0));

@@ -79,7 +79,7 @@ static void write_limits(Writer *writer) {
                                      : WIRE_NUMBER_MAX);
 }
 
-static bool can_open_imex_channel(void) {
+bool view_opens_imex_channel(void) {
     glob_t channels;
     bool opens = false;
     if (glob("/dev/nvidia-caps-imex-channels/channel*", 0, NULL, &channels) != 0)
@@ -138,7 +138,7 @@ void view_write_fields(Writer *writer, unsigned asks) {
     write_limits(writer);
     writer_bool(writer, "rdma_cm",
                 string_equal(view_try_open("/dev/infiniband/rdma_cm", O_RDWR), "ok"));
-    writer_bool(writer, "imex_channel", can_open_imex_channel());
+    writer_bool(writer, "imex_channel", view_opens_imex_channel());
     write_versions(writer);
 }
 

@@ -22,3 +22,4 @@ void view_write_nics(Writer *writer, bool asks_verbs);
 void view_write_problem(Writer *writer, const char *key, const Error *error);
 /* "ok", or the errno name. */
 const char *view_try_open(const char *path, int mode);
+bool view_opens_imex_channel(void);

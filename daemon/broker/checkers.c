@@ -50,15 +50,9 @@ static void advance(Checker *checker) {
         return;
     }
     AUTO_WRITER request = {0};
-    FdList fds = {.count = size_min(check->chunks->count - check->confirmed, CHUNKS_PER_MESSAGE)};
+    FdList fds;
     writer_begin_object(&request, NULL);
-    writer_begin_array(&request, "sizes");
-    for (size_t i = 0; i < fds.count; i++) {
-        const Chunk *chunk = &check->chunks->items[check->confirmed + i];
-        fds.fds[i] = chunk->fd;
-        writer_uint(&request, NULL, chunk->size);
-    }
-    writer_end_array(&request);
+    chunk_list_write_batch(check->chunks, check->confirmed, &request, &fds);
     writer_end_object(&request);
 
     checker->check_in_flight = check;

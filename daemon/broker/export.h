@@ -1,24 +1,9 @@
 /* A named buffer. gdrd holds its descriptors and never maps the memory. */
 #pragma once
 
+#include "daemon/broker/copiers.h"
 #include "daemon/broker/owner.h"
-#include "proto/gpu_uuid.h"
-
-typedef struct {
-    int fd;
-    uint64_t size;
-} Chunk;
-
-/* Starts zeroed, and owns its descriptors. */
-typedef struct {
-    Chunk *items;
-    size_t count;
-    uint64_t total_size;
-} ChunkList;
-
-/* Takes `*fd` if it succeeds. */
-int chunk_list_add(ChunkList *list, int *fd, uint64_t size, Error *error);
-void chunk_list_release(ChunkList *list);
+#include "daemon/broker/visitors.h"
 
 typedef struct Registry Registry;
 
@@ -26,10 +11,13 @@ typedef struct Export {
     char *space;
     char *name;
     bool is_on_gpu;
-    GpuUuid gpu;
-    ChunkList chunks;
+    HeldMemory memory;
     uint64_t offset;
     uint64_t size;
+
+    /* Of the GPU, if the chunks have fabric handles. NULL is no multi-node NVLink. */
+    char *cluster_uuid;
+    unsigned clique;
 
     uint64_t metadata_size;
     Text metadata; /* if it is small */
@@ -39,18 +27,14 @@ typedef struct Export {
     Owner *owner;           /* or NULL */
     uint64_t idle_limit_ms; /* or 0 */
 
-    struct {
-        char *workload; /* NULL if unknown */
-        uid_t uid;
-        pid_t pid;
-    } publisher;
+    Visitor publisher;
+    Visitors importers;
 
     /* Set by the registry. */
     Registry *registry;
     TAILQ_ENTRY(Export) link;
     struct event *idle_timer;
     uint64_t generation;
-    uint64_t published_at;
 } Export;
 
 int export_new(const char *space, const char *name, const Identity *publisher, Export **ret,

@@ -60,10 +60,15 @@ Export *registry_find(Registry *registry, const char *space, const char *name) {
     return slot ? *slot : NULL;
 }
 
-void registry_note_import(Export *export) {
+static void restart_idle_time(Export *export) {
     struct timeval limit = timeval_from_ms(export->idle_limit_ms);
     if (export->idle_timer)
         event_add(export->idle_timer, &limit);
+}
+
+void registry_note_import(Export *export, const Identity *importer) {
+    restart_idle_time(export);
+    visitors_note(&export->importers, importer);
 }
 
 static void wake_waiters(Registry *registry, Export *export) {
@@ -103,11 +108,10 @@ int registry_publish(Registry *registry, Export *export, bool exclusive, Error *
     registry->last_generation =
         now > registry->last_generation ? now : registry->last_generation + 1;
     export->generation = registry->last_generation;
-    export->published_at = now / 1000000;
     export->registry = registry;
     TAILQ_INSERT_TAIL(&registry->exports, export, link);
     registry->count++;
-    registry_note_import(export);
+    restart_idle_time(export);
     wake_waiters(registry, export);
     return 0;
 }

@@ -33,8 +33,8 @@ Export *registry_find(Registry *registry, const char *space, const char *name);
  * succeeds. */
 int registry_publish(Registry *registry, Export *export, bool exclusive, Error *error);
 void registry_withdraw(Export *export);
-/* Restarts the export's idle time. */
-void registry_note_import(Export *export);
+/* Restarts the export's idle time, and remembers who it was. */
+void registry_note_import(Export *export, const Identity *importer);
 /* The exports of `space`, or all if that is NULL, by space and name. The caller frees the array. */
 int registry_list(Registry *registry, const char *space, Export ***ret, size_t *ret_count,
                   Error *error);

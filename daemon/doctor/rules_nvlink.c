@@ -1,7 +1,6 @@
 /* The NVLink fabric, and the IMEX channels that fabric handles need. */
+#include "common/driver_faults.h"
 #include "daemon/doctor/rules.h"
-
-#define DRIVER_WITH_IMPORT_FAULT "570.00"
 
 /* These do not depend on a NIC. */
 static Finding *report_gpu(Diagnosis *diagnosis, const Gpu *gpu, FindingCode code,
@@ -111,13 +110,13 @@ static void check_daemon(Diagnosis *diagnosis, const Gpu *gpu) {
 
 static void check_driver(Diagnosis *diagnosis, const Gpu *gpu) {
     const NodeFacts *node = diagnosis->node;
-    if (!string_equal(node->driver.version, DRIVER_WITH_IMPORT_FAULT))
+    if (!string_equal(node->driver.version, DRIVER_WITH_FABRIC_IMPORT_FAULT))
         return;
-    Finding *finding =
-        report_gpu(diagnosis, gpu, FINDING_DRIVER_FABRIC_IMPORT,
-                   has_channel(node, gpu) == TRUTH_YES ? SEVERITY_WARNING : SEVERITY_INFO,
-                   "Driver " DRIVER_WITH_IMPORT_FAULT " cannot import a fabric handle between "
-                   "containers of one node that have different GPUs");
+    Finding *finding = report_gpu(
+        diagnosis, gpu, FINDING_DRIVER_FABRIC_IMPORT,
+        has_channel(node, gpu) == TRUTH_YES ? SEVERITY_WARNING : SEVERITY_INFO,
+        "Driver " DRIVER_WITH_FABRIC_IMPORT_FAULT " cannot import a fabric handle between "
+        "containers of one node that have different GPUs");
     finding_add_evidence(
         finding,
         "the import fails with CUDA error 101, though it works between nodes (NVIDIA/nccl#1647)");

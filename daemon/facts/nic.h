@@ -30,11 +30,6 @@ typedef enum {
 } PortCounter;
 
 typedef struct {
-    bool is_known;
-    uint64_t value;
-} Count;
-
-typedef struct {
     bool is_whole; /* so that what is not in it does not exist */
     Gid *entries;
     size_t count;

@@ -2,12 +2,19 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 typedef enum {
     TRUTH_UNKNOWN, /* zero, so that a fact nobody set is unknown */
     TRUTH_NO,
     TRUTH_YES,
 } Truth;
+
+/* A number of which 0 is a value too. */
+typedef struct {
+    bool is_known;
+    uint64_t value;
+} Count;
 
 static inline Truth truth_from_bool(bool value) {
     return value ? TRUTH_YES : TRUTH_NO;

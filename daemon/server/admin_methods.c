@@ -4,38 +4,102 @@
 #include "daemon/server/scan_call.h"
 #include "proto/interface_texts.h"
 
+/* As much of a hash or an id as listings show. */
+#define SHOWN_DIGITS 12
+
+static void write_visitor(Writer *writer, const char *key, const Visitor *visitor) {
+    writer_begin_object(writer, key);
+    writer_string(writer, "workload", visitor->workload);
+    writer_uint(writer, "uid", visitor->uid);
+    writer_optional_uint(writer, "pid", visitor->pid > 0, (uint64_t)visitor->pid);
+    writer_uint(writer, "at", visitor->at);
+    writer_end_object(writer);
+}
+
 static void write_owned_export(const Export *export, Writer *writer) {
     writer_begin_object(writer, NULL);
     export_write_fields(export, writer);
     space_write_name(writer, export->space);
-    writer_begin_object(writer, "publisher");
-    writer_string(writer, "workload", export->publisher.workload);
-    writer_uint(writer, "uid", export->publisher.uid);
-    writer_optional_uint(writer, "pid", export->publisher.pid > 0,
-                         (uint64_t) export->publisher.pid);
-    writer_end_object(writer);
+    write_visitor(writer, "publisher", &export->publisher);
+    writer_begin_array(writer, "importers");
+    FOR_EACH (importer, export->importers.items, export->importers.count)
+        write_visitor(writer, NULL, importer);
+    writer_end_array(writer);
     writer_end_object(writer);
 }
 
-static int list_exports(Call *call, Error *error) {
+static bool is_in_space(const Export *export, const char *wanted) {
+    const char *id = string_or(string_after(wanted, "key:"), string_after(wanted, "container:"));
+    if (!id || strcspn(id, "@") < SHOWN_DIGITS)
+        return string_equal(export->space, wanted);
+    size_t length = strcspn(wanted, "@");
+    return strncmp(export->space, wanted, length) == 0 &&
+           string_equal(string_or(strchr(export->space, '@'), ""), wanted + length);
+}
+
+/* A whole GPU stands for its MIG instances too. */
+static bool is_on_gpu(const Export *export, const char *wanted, const NodeFacts *node) {
+    if (!export->is_on_gpu)
+        return string_equal(wanted, "host");
+    GpuUuidText uuid = gpu_uuid_format(&export->memory.gpu);
+    const Gpu *whole =
+        node && !string_after(wanted, "MIG-") ? node_find_gpu(node, wanted, wanted) : NULL;
+    return (strlen(wanted) >= SHOWN_DIGITS &&
+            strncasecmp(uuid.text, wanted, strlen(wanted)) == 0) ||
+           (whole && whole == node_find_gpu(node, uuid.text, NULL));
+}
+
+static bool is_chosen(const Call *call, const Export *export) {
+    const NodeView *view = call->server->scanner.view;
+    const char *name = field_string(call->parameters, "name");
+    const char *space = field_string(call->parameters, "space");
+    const char *gpu = field_string(call->parameters, "gpu");
+    return (!name || string_equal(export->name, name)) && (!space || is_in_space(export, space)) &&
+           (!gpu || is_on_gpu(export, gpu, view ? &view->facts : NULL));
+}
+
+static int visit_chosen(Call *call, bool withdraws, Error *error) {
     AUTO_FREE Export **exports = NULL;
     size_t count = 0;
     int r = registry_list(&call->server->registry, NULL, &exports, &count, error);
     if (r < 0)
         return r;
     writer_begin_array(&call->reply, "exports");
-    FOR_EACH (export, exports, count)
+    FOR_EACH (export, exports, count) {
+        if (!is_chosen(call, *export))
+            continue;
         write_owned_export(*export, &call->reply);
+        if (withdraws)
+            registry_withdraw(*export);
+    }
     writer_end_array(&call->reply);
     return 0;
+}
+
+static int list_exports(Call *call, Error *error) {
+    return visit_chosen(call, false, error);
+}
+
+static int withdraw(Call *call, Error *error) {
+    if (!field(call->parameters, "space") && !field(call->parameters, "gpu") &&
+        !field_is_true(call->parameters, "all"))
+        return error_set_invalid(error, "all", "Name a space or a GPU, or set 'all'.",
+                                 "the call does not say what to withdraw");
+    return visit_chosen(call, true, error);
 }
 
 static int rescan(Call *call, Error *error) {
     return call_after_scan(call, true, NULL, error);
 }
 
+#define CHOICE                                                                                     \
+    {"space", PARAMETER_STRING, false}, {"gpu", PARAMETER_STRING, false}, {                        \
+        "name", PARAMETER_STRING, false                                                            \
+    }
+
 static const VarlinkMethod methods[] = {
-    {"ListExports", list_exports, {{0}}},
+    {"ListExports", list_exports, {CHOICE}},
+    {"Withdraw", withdraw, {CHOICE, {"all", PARAMETER_BOOL, false}}},
     {"Rescan", rescan, {{0}}},
 };
 

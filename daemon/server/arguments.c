@@ -17,6 +17,7 @@ static const char help[] =
     "  --user                  serve this user alone, with no root, where clients also look\n"
     "  --socket PATH           the workload socket (default /run/gdrd/gdrd.sock)\n"
     "  --admin-socket PATH     the operator socket (default /run/gdrd-admin/admin.sock)\n"
+    "  --no-copies             refuse brokered copies, so that gdrd never makes a CUDA context\n"
     "  --root DIR              describe a saved snapshot in place of this host\n"
     "  --scan-timeout SECONDS  how long a driver may take to answer (default 45, at most 100)\n"
     "  --probe-socket PATH     where systemd runs the probe; without it, gdrd starts the probe\n"
@@ -57,6 +58,9 @@ static int apply_option(Arguments *arguments, int option, const char *word, Erro
     case 'i':
         arguments->serves_stdin = true;
         return 0;
+    case 'c':
+        arguments->refuses_copies = true;
+        return 0;
     case 'h':
         fputs(help, stdout);
         return 1;
@@ -79,6 +83,7 @@ int arguments_parse(Arguments *arguments, int argc, char **argv, Error *error) {
         {"scan-timeout", required_argument, NULL, 't'},
         {"probe-socket", required_argument, NULL, 'p'},
         {"stdin", no_argument, NULL, 'i'},
+        {"no-copies", no_argument, NULL, 'c'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'v'},
         {0},

@@ -7,6 +7,7 @@ typedef struct {
     const char *socket_paths[2]; /* by SocketRole; NULL for the default */
     bool is_for_user;
     bool serves_stdin;
+    bool refuses_copies;
     ScanSettings scan;
 } Arguments;
 

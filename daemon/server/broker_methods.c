@@ -33,8 +33,7 @@ int refuse_missing_export(const Space *space, const char *name, Error *error) {
                      space->is_keyed ? "this key" : space->name);
 }
 
-/* With the parameter "generation", the export must still be that one. */
-static int find_export(Call *call, Export **ret, Error *error) {
+int call_find_export(Call *call, Export **ret, Error *error) {
     Space space;
     const char *name = NULL;
     int r = call_get_space_and_name(call, &space, &name, error);
@@ -55,21 +54,21 @@ static int find_export(Call *call, Export **ret, Error *error) {
 
 static int get_chunks(Call *call, Error *error) {
     Export *export = NULL;
-    int r = find_export(call, &export, error);
+    int r = call_find_export(call, &export, error);
     if (r < 0 || !export)
         return r;
     uint64_t first = field_uint_or(call->parameters, "first", 0);
-    if (first >= export->chunks.count)
+    if (first >= export->memory.chunks.count)
         return error_set_invalid(error, "first", "Count chunks from 0.",
-                                 "'%s' has only %zu chunk%s", export->name, export->chunks.count,
-                                 plural(export->chunks.count));
+                                 "'%s' has only %zu chunk%s", export->name,
+                                 export->memory.chunks.count, plural(export->memory.chunks.count));
     reply_with_chunks(call, export, first);
     return 0;
 }
 
 static int withdraw(Call *call, Error *error) {
     Export *export = NULL;
-    int r = find_export(call, &export, error);
+    int r = call_find_export(call, &export, error);
     if (r == 0)
         registry_withdraw(export);
     return r;
@@ -125,12 +124,27 @@ static const VarlinkMethod methods[] = {
       {"kind", PARAMETER_STRING, true},
       {"gpu", PARAMETER_STRING, false},
       {"chunks", PARAMETER_ARRAY, true},
+      {"chunk_count", PARAMETER_UINT, false},
       {"offset", PARAMETER_UINT, false},
       {"size", PARAMETER_UINT, true},
       {"metadata", PARAMETER_OBJECT, false},
       {"persistent", PARAMETER_BOOL, false},
       {"idle_limit_ms", PARAMETER_UINT, false},
       {"exclusive", PARAMETER_BOOL, false}}},
+    {"Attach",
+     method_attach,
+     {{"gpu", PARAMETER_STRING, true},
+      {"chunks", PARAMETER_ARRAY, true},
+      {"chunk_count", PARAMETER_UINT, false}}},
+    {"Copy",
+     method_copy,
+     {KEY,
+      NAME,
+      {"generation", PARAMETER_UINT, false},
+      {"write", PARAMETER_BOOL, false},
+      {"offset", PARAMETER_UINT, false},
+      {"buffer_offset", PARAMETER_UINT, false},
+      {"size", PARAMETER_UINT, true}}},
     {"List", list, {KEY}},
     {"Withdraw", withdraw, {KEY, NAME, {"generation", PARAMETER_UINT, false}}},
     {"Prepare", prepare, {{"gpu", PARAMETER_STRING, true}}},

@@ -17,7 +17,7 @@ typedef struct {
     bool is_required;
 } Parameter;
 
-#define PARAMETERS_MAX 12
+#define PARAMETERS_MAX 14
 
 typedef struct {
     const char *name;

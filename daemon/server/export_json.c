@@ -3,18 +3,23 @@
 #include <stdio.h>
 
 void export_write_fields(const Export *export, Writer *writer) {
-    GpuUuidText gpu = gpu_uuid_format(&export->gpu);
+    GpuUuidText gpu = gpu_uuid_format(&export->memory.gpu);
     writer_string(writer, "name", export->name);
     writer_uint(writer, "size", export->size);
     writer_string(writer, "kind", export->is_on_gpu ? "cuda" : "host");
     writer_string(writer, "gpu", export->is_on_gpu ? gpu.text : NULL);
     writer_uint(writer, "offset", export->offset);
-    writer_uint(writer, "total_size", export->chunks.total_size);
-    writer_uint(writer, "chunk_count", export->chunks.count);
+    writer_uint(writer, "total_size", export->memory.chunks.total_size);
+    writer_uint(writer, "chunk_count", export->memory.chunks.count);
     writer_uint(writer, "metadata_size", export->metadata_size);
     writer_uint(writer, "generation", export->generation);
     writer_bool(writer, "persistent", export->is_persistent);
-    writer_uint(writer, "published_at", export->published_at);
+    writer_uint(writer, "published_at", export->publisher.at);
+    writer_bool(writer, "fabric", export->memory.chunks.fabric_count > 0);
+    if (export->cluster_uuid) {
+        writer_string(writer, "cluster_uuid", export->cluster_uuid);
+        writer_uint(writer, "clique", export->clique);
+    }
 }
 
 void reply_with_export(Call *call, const Export *export) {
@@ -25,12 +30,14 @@ void reply_with_export(Call *call, const Export *export) {
 
 void reply_with_chunks(Call *call, const Export *export, size_t first) {
     Writer *reply = &call->reply;
-    size_t count = size_min(export->chunks.count - first, CHUNKS_PER_MESSAGE);
+    size_t count = size_min(export->memory.chunks.count - first, CHUNKS_PER_MESSAGE);
     writer_begin_array(reply, "chunks");
-    FOR_EACH (chunk, export->chunks.items + first, count) {
+    FOR_EACH (chunk, export->memory.chunks.items + first, count) {
         writer_begin_object(reply, NULL);
         writer_uint(reply, "fd", call_attach_fd(call, chunk->fd));
         writer_uint(reply, "size", chunk->size);
+        if (chunk->fabric_handle)
+            writer_hex(reply, "fabric", chunk->fabric_handle, FABRIC_HANDLE_BYTES);
         writer_end_object(reply);
     }
     writer_end_array(reply);

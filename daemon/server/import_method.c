@@ -9,7 +9,7 @@
 #define TIMEOUT_MAX_MS (UINT64_C(1) << 42)
 
 static void hand_over(Call *call, Export *export) {
-    registry_note_import(export);
+    registry_note_import(export, &call->peer->identity);
     reply_with_export(call, export);
     reply_with_chunks(call, export, 0);
     reply_with_metadata(call, export);

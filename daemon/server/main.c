@@ -43,6 +43,7 @@ static int daemon_init(Daemon *daemon, const Arguments *arguments, Error *error)
         return error_set_errno(error, errno, "make the event loop");
     server->scanner = (Scanner){.loop = server->loop, .settings = arguments->scan};
     server->checkers.loop = server->loop;
+    server->copiers = (Copiers){.loop = server->loop, .are_off = arguments->refuses_copies};
     registry_init(&server->registry, server->loop);
 
     for (size_t i = 0; i < ARRAY_LENGTH(watched_signals); i++) {
@@ -69,6 +70,7 @@ static void daemon_release(Daemon *daemon) {
         peer_free(peer);
     }
     checkers_release(&server->checkers);
+    copiers_release(&server->copiers);
     registry_release(&server->registry);
     scanner_release(&server->scanner);
     FOR_EACH_ELEMENT (event, daemon->signals)

@@ -192,3 +192,14 @@ void assigned_nics_write_json(const Diagnosis *diagnosis, const Gpu *gpu, Writer
     }
     writer_end_array(writer);
 }
+
+void access_write_json(const NodeFacts *node, const Gpu *gpu, Writer *writer) {
+    writer_bool(writer, "local", gpu != NULL);
+    writer_string(writer, "driver", node->driver.version);
+    write_truth(writer, "imex_running", node->driver.imex_is_running);
+    if (!gpu)
+        return;
+    writer_optional_uint(writer, "minor", gpu->minor.is_known, gpu->minor.value);
+    writer_string(writer, "cluster_uuid", gpu->nvlink.cluster);
+    writer_optional_uint(writer, "clique", gpu->nvlink.cluster != NULL, gpu->nvlink.clique);
+}

@@ -9,3 +9,5 @@ void topology_write_json(const NodeFacts *node, const Assignment *assignment, Wr
 void diagnosis_write_json(const Diagnosis *diagnosis, Writer *writer);
 void assigned_nics_write_json(const Diagnosis *diagnosis, const Gpu *gpu, Writer *writer);
 void finding_write_fields(const Finding *finding, Writer *writer);
+/* `gpu` is NULL for one that is not on this node. */
+void access_write_json(const NodeFacts *node, const Gpu *gpu, Writer *writer);

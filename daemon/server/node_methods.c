@@ -35,6 +35,16 @@ static int get_nics(Call *call, Error *error) {
     return 0;
 }
 
+static int get_access(Call *call, Error *error) {
+    const NodeFacts *node = &call->server->scanner.view->facts;
+    GpuUuid uuid;
+    int r = call_get_gpu(call, "gpu", &uuid, error);
+    if (r == 0)
+        access_write_json(node, node_find_gpu(node, field_string(call->parameters, "gpu"), NULL),
+                          &call->reply);
+    return r;
+}
+
 static void write_entry(void *writer, const Entry *entry) {
     entry_write_json(entry, writer);
 }
@@ -72,6 +82,7 @@ static const VarlinkMethod methods[] = {
     {"GetTopology", get_topology, {{0}}},
     {"Diagnose", diagnose, {{0}}},
     {"GetNics", get_nics, {{"gpu", PARAMETER_STRING, true}, {"pci", PARAMETER_STRING, false}}},
+    {"GetAccess", get_access, {{"gpu", PARAMETER_STRING, true}}},
     {"GetSnapshot", get_snapshot, {{0}}},
     {"ListFacts", list_facts, {{0}}},
     {"GetNcclTopology", get_nccl_topology, {{"renames", PARAMETER_OBJECT, false}}},

@@ -169,6 +169,7 @@ void peer_free(Peer *peer) {
     message_release(&peer->call.request);
     writer_release(&peer->call.reply);
     chunk_list_release(&peer->staged);
+    held_memory_release(&peer->attached);
     /* The client learns at once, however long the close waits its turn. */
     shutdown(peer->stream.fd, SHUT_RDWR);
     stream_close(&peer->stream);

@@ -38,6 +38,7 @@ struct Call {
             Space space;
             struct event *timer;
         } import;
+        Copy copy;
     };
 };
 
@@ -62,6 +63,7 @@ struct Peer {
     bool is_ending; /* once its output has left */
     bool is_broken;
     ChunkList staged;
+    HeldMemory attached; /* the client's end of its copies */
 };
 
 /* Takes `socket`. */

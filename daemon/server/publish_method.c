@@ -5,6 +5,7 @@
 #include "daemon/broker/descriptor.h"
 #include "daemon/server/broker_methods.h"
 #include "daemon/server/export_json.h"
+#include "daemon/server/scan_call.h"
 
 #define IDLE_LIMIT_DEFAULT_MS (UINT64_C(24) * 60 * 60 * 1000)
 /* A century: as good as never, and safe to add to a time. */
@@ -26,10 +27,29 @@ int method_stage(Call *call, Error *error) {
          */
         int r = descriptor_check_chunk(*fd, error);
         if (r == 0)
-            r = chunk_list_add(&call->peer->staged, fd, size, error);
+            r = chunk_list_add(&call->peer->staged, fd, size, field_string(chunk, "fabric"), error);
         if (r < 0)
             return r;
     }
+    return 0;
+}
+
+int call_take_chunks(Call *call, ChunkList *ret, Error *error) {
+    ChunkList *staged = &call->peer->staged;
+    int r = method_stage(call, error);
+    if (r < 0)
+        return r;
+    if (staged->count == 0)
+        return error_set_invalid(error, "chunks", ATTACH_EACH, "the call has no chunk");
+    if (staged->count != field_uint_or(call->parameters, "chunk_count", staged->count))
+        return error_set_invalid(error, "chunk_count", "Send all of them again, on one connection.",
+                                 "only %zu chunk%s arrived, which is not the number announced",
+                                 staged->count, plural(staged->count));
+    if (staged->fabric_count != 0 && staged->fabric_count != staged->count)
+        return error_set_invalid(error, "chunks", "Give each a fabric handle, or none.",
+                                 "only some chunks have a fabric handle");
+    *ret = *staged;
+    *staged = (ChunkList){0};
     return 0;
 }
 
@@ -48,15 +68,11 @@ static int check_host_chunks(const ChunkList *chunks, Error *error) {
 }
 
 static int take_memory(Call *call, Export *export, Error *error) {
-    int r = method_stage(call, error);
+    int r = call_take_chunks(call, &export->memory.chunks, error);
     if (r < 0)
         return r;
-    export->chunks = call->peer->staged;
-    call->peer->staged = (ChunkList){0};
-    if (export->chunks.count == 0)
-        return error_set_invalid(error, "chunks", ATTACH_EACH, "the export has no chunk");
 
-    uint64_t total = export->chunks.total_size;
+    uint64_t total = export->memory.chunks.total_size;
     export->offset = field_uint_or(call->parameters, "offset", 0);
     export->size = field_uint_or(call->parameters, "size", 0);
     if (export->size > total || export->offset > total - export->size)
@@ -67,11 +83,12 @@ static int take_memory(Call *call, Export *export, Error *error) {
 
     export->is_on_gpu = field_is(call->parameters, "kind", "cuda");
     if (export->is_on_gpu)
-        return call_get_gpu(call, "gpu", &export->gpu, error);
-    if (!field_is(call->parameters, "kind", "host") || field(call->parameters, "gpu"))
+        return call_get_gpu(call, "gpu", &export->memory.gpu, error);
+    if (!field_is(call->parameters, "kind", "host") || field(call->parameters, "gpu") ||
+        export->memory.chunks.fabric_count > 0)
         return error_set_invalid(error, "kind", "Use 'cuda' with a GPU, or 'host' without one.",
                                  "the kind of memory is not one that gdrd knows");
-    return check_host_chunks(&export->chunks, error);
+    return check_host_chunks(&export->memory.chunks, error);
 }
 
 static int take_metadata(Call *call, Export *export, Error *error) {
@@ -118,6 +135,23 @@ static int choose_lifetime(Call *call, const Space *space, Export *export, Error
     return r;
 }
 
+static bool has_fabric_handles(const Call *call) {
+    FOR_EACH_JSON (chunk, field(call->parameters, "chunks"))
+        if (field(chunk, "fabric"))
+            return true;
+    return call->peer->staged.fabric_count > 0;
+}
+
+static int note_clique(const Call *call, Export *export, Error *error) {
+    const Gpu *gpu = node_find_gpu(&call->server->scanner.view->facts,
+                                   field_string(call->parameters, "gpu"), NULL);
+    if (!gpu || !gpu->nvlink.cluster)
+        return 0;
+    export->clique = gpu->nvlink.clique;
+    export->cluster_uuid = strdup(gpu->nvlink.cluster);
+    return export->cluster_uuid ? 0 : error_set_no_memory(error);
+}
+
 /* Takes the export. */
 static int commit(Call *call, Export *export, Error *error) {
     int r = registry_publish(&call->server->registry, export,
@@ -146,6 +180,9 @@ static void cancel(Call *call) {
 }
 
 int method_publish(Call *call, Error *error) {
+    bool needs_scan = has_fabric_handles(call);
+    if (needs_scan && !call->server->scanner.view)
+        return call_after_scan(call, false, method_publish, error);
     Space space;
     const char *name = NULL;
     AUTO(export_free_indirect) Export *export = NULL;
@@ -154,6 +191,8 @@ int method_publish(Call *call, Error *error) {
         r = export_new(space.name, name, &call->peer->identity, &export, error);
     if (r == 0)
         r = take_memory(call, export, error);
+    if (r == 0 && needs_scan)
+        r = note_clique(call, export, error);
     if (r == 0)
         r = take_metadata(call, export, error);
     if (r == 0)
@@ -163,8 +202,8 @@ int method_publish(Call *call, Error *error) {
     if (!export->is_on_gpu)
         return commit(call, MOVE(export), error);
 
-    call->publish.check = (Check){.chunks = &export->chunks, .done = on_checked};
-    r = checkers_submit(&call->server->checkers, &export->gpu, &call->publish.check, error);
+    call->publish.check = (Check){.chunks = &export->memory.chunks, .done = on_checked};
+    r = checkers_submit(&call->server->checkers, &export->memory.gpu, &call->publish.check, error);
     if (r < 0)
         return r;
     call->publish.export = MOVE(export);

@@ -13,6 +13,7 @@ typedef struct {
     Scanner scanner;
     Registry registry;
     Checkers checkers;
+    Copiers copiers;
     SpaceSalt salt;
     LIST_HEAD(, Peer) peers;
     size_t peer_count;

@@ -25,7 +25,7 @@ static const char *list_ports(const Choice *choice) {
         string_set_add(arena, &ports,
                        arena_printf(arena, "%s:%u", (*nic)->name, main ? main->number : 1));
         FOR_EACH (port, (*nic)->ports, (*nic)->port_count)
-            if (port->state == PORT_ACTIVE && port->layer == main->layer)
+            if (main && port->state == PORT_ACTIVE && port->layer == main->layer)
                 string_set_add(arena, &ports,
                                arena_printf(arena, "%s:%u", (*nic)->name, port->number));
     }

@@ -1,5 +1,6 @@
 """What gdrd relies on the CUDA driver to do. The stand-in must answer as the real driver does."""
 
+import ctypes
 import os
 
 import pytest
@@ -53,8 +54,8 @@ def test_create_refuses(ask, options, result):
     assert ask(lambda cuda: cuda.start().create(**options)[0]) == result
 
 
-def test_fabric_allocation_without_a_channel(ask):
-    if os.path.exists("/dev/nvidia-caps-imex-channels/channel0"):
+def test_fabric_allocation_without_a_channel(ask, driver):
+    if driver.has_imex_channel():
         pytest.skip("this host has an IMEX channel")
     assert ask(lambda cuda: cuda.start().create(handle_types=FABRIC)[0]) == NOT_PERMITTED
 
@@ -112,3 +113,32 @@ def test_a_copy_needs_a_context_and_access(ask):
         return without_context, without_access, cuda.write(address, b"x")
 
     assert ask(copy_thrice) == (INVALID_CONTEXT, INVALID_VALUE, 0)
+
+
+def test_a_fabric_import_without_a_channel(ask, driver):
+    if driver.has_imex_channel():
+        pytest.skip("this host has an IMEX channel")
+
+    def import_fabric(cuda):
+        handle, bytes_ = ctypes.c_uint64(), ctypes.create_string_buffer(b"\1" * 64)
+        return cuda.start().raw.cuMemImportFromShareableHandle(ctypes.byref(handle), bytes_, FABRIC)
+
+    assert ask(import_fabric) == NOT_PERMITTED
+
+
+def test_a_dmabuf_needs_a_context(ask):
+    def export_twice(cuda):
+        address = cuda.map(imported(cuda, GRANULE), GRANULE)[1]
+        cuda.grant(address, GRANULE)
+        arguments = (
+            ctypes.byref(ctypes.c_int()),
+            address,
+            ctypes.c_size_t(GRANULE),
+            1,
+            ctypes.c_uint64(0),
+        )
+        without_context = cuda.raw.cuMemGetHandleForAddressRange(*arguments)
+        cuda.push_context()
+        return without_context, cuda.raw.cuMemGetHandleForAddressRange(*arguments)
+
+    assert ask(export_twice) == (INVALID_CONTEXT, 0)

@@ -147,6 +147,7 @@ def test_the_callers_limits_are_the_jobs_only_if_it_says_so(node):
         f"a\r\n[rank1]: 1: {PROTECTION}\r\n".encode(),
         f"a\n\x1b[1;31m{PROTECTION.replace('prot', chr(27) + '[0mprot')}\x1b[0m".encode(),
         f"a\n{PROTECTION}\n".encode("utf-16"),
+        f"a\n{PROTECTION}".replace(" ", "\N{NO-BREAK SPACE}").encode(),
         f"a\n 10%\r 20%\r{PROTECTION.upper().replace('MLX', 'mlx')}".encode(),
         b"a\n\xff\xfe\0\x1b" + PROTECTION.encode() + b"\x1b]0;title\x07\x9b",
         *(
@@ -154,7 +155,7 @@ def test_the_callers_limits_are_the_jobs_only_if_it_says_so(node):
             for size in (4066, 99999)
         ),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_log_as_people_have_it(sick, log):
     answer = explain(sick, log, status=1)

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from support import SOURCE
+from support.nodes import unpack_snapshot
 from support.programs import gdrctl, gdrctl_json
 
 IN_A_RACK = {"fabric": True, "fabric_create": "CUDA_SUCCESS", "fabric_state": 3, "clique": 1} | {
@@ -84,8 +85,8 @@ def test_dev_char_links(rack):
     assert rack.findings()["dev-char-links-missing"]["subjects"] == [rack.gpus[1].address]
 
 
-def test_a_real_h100():
-    root = SOURCE / "tests/fixtures/h100-guest"
+def test_a_real_h100(folder):
+    root = unpack_snapshot("h100-guest", folder)
     for command in ("doctor", "check"):
         answer = gdrctl_json("--root", root, command, status=0)
         assert (answer["driver"]["flavour"], answer["driver"]["dmabuf"]) == ("open", True)

@@ -30,13 +30,6 @@ def test_an_isolated_importer_is_told_why(daemon, start_agent, device):
     assert GPU_B in refusal["message"] and "101" not in refusal["message"]
 
 
-@pytest.mark.parametrize("driver", ["no-p2p"], indirect=True)
-def test_a_peer_without_p2p(daemon, start_agent):
-    agent = start_agent()
-    agent.share("x", 1, MIB)
-    assert "peer access" in agent.fails("no-route", "import", 1, "x", 0)["message"]
-
-
 @pytest.mark.parametrize("driver", ["no-rdma"], indirect=True)
 def test_rdma_is_asked_for_only_where_the_gpu_allows(daemon, start_agent):
     agent = start_agent()
@@ -61,7 +54,7 @@ def test_a_mig_instance_goes_by_its_own_uuid(daemon, start_agent):
 def test_the_nics_of_my_device_0(start_daemon, start_agent, node):
     node.add_rails(2, nics_each=2)
     node.gpus[1].probe["uuid"] = GPU_B
-    node.remove("sys/module/nvidia_peermem")
+    node.remove_peermem()
     start_daemon("--root", node.save())
     expected = {"port": 1, "path": "PIX", "verdict": "yes", "dmabuf": True, "peermem": False}
     assert start_agent(STANDIN_OPENABLE=GPU_B)("nics", 0)["nics"] == {

@@ -1,8 +1,13 @@
 """Real libibverbs and a real kernel's PCIe tree, under status, check and verify."""
 
+import json
+import shlex
+
 import pytest
 
+from support import BUILD
 from support.guest import GPU, GPU_PORT, NIC, NIC_PORT
+from support.programs import AGENT
 
 WITHOUT_IPC_LOCK = "setpriv --bounding-set=-ipc_lock"
 IN_OWN_MOUNTS = """unshare --mount sh -c '{}; exec "$@"' -"""
@@ -118,3 +123,25 @@ def test_a_snapshot_of_real_files_replays(guest):
     guest.run("gdrctl snapshot /run/saved")
     for command in ("doctor", "check"):
         assert guest.json(f"gdrctl --root /run/saved {command}") == guest.json(f"gdrctl {command}")
+
+
+def test_an_imported_host_buffer_carries_an_rdma_write(guest):
+    steps = [
+        "open",
+        "alloc 0 -1 1000000",
+        "fill 0 7",
+        "publish 0 source",
+        "alloc 1 -1 1000000",
+        "publish 1 target",
+    ]
+    steps += [
+        "import 2 source -1",
+        "import 3 target -1",
+        "holds 1 7",
+        "rdma_write 2 3 1",
+        "holds 1 7",
+    ]
+    output = guest.run(f"printf '%s\\n' {shlex.join(steps)} | {BUILD / AGENT}")
+    replies = [json.loads(line) for line in output.splitlines()]
+    assert [reply["errno"] for reply in replies] == [0] * len(steps), replies
+    assert (replies[-3]["holds"], replies[-1]["holds"]) == (False, True)

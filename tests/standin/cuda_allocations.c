@@ -22,6 +22,7 @@ static CudaResult add_allocation(Allocation allocation, CudaHandle *ret) {
     if (!copy)
         return CUDA_OPERATING_SYSTEM;
     *copy = allocation;
+    copy->references = copy->handle_count = 1;
     memcpy(ret, &copy, sizeof *ret);
     return CUDA_OK;
 }
@@ -44,8 +45,8 @@ CudaResult cuMemCreate(CudaHandle *handle, size_t size, const CudaAllocationProp
     if (flags != 0 || size == 0 || size % STANDIN_GRANULARITY != 0 ||
         (is_rdma_capable && !gpu->has_rdma))
         return CUDA_INVALID_VALUE;
-    if (properties->handle_types & CUDA_HANDLE_FABRIC)
-        return CUDA_NOT_PERMITTED; /* there is no IMEX channel */
+    if (properties->handle_types & CUDA_HANDLE_FABRIC && standin_channel() < 0)
+        return CUDA_NOT_PERMITTED;
     if (size > STANDIN_GPU_MEMORY)
         return CUDA_OUT_OF_MEMORY;
     return add_allocation((Allocation){.fd = standin_create_memfd(gpu, size),
@@ -56,11 +57,21 @@ CudaResult cuMemCreate(CudaHandle *handle, size_t size, const CudaAllocationProp
                           handle);
 }
 
+void allocation_unref(Allocation *allocation) {
+    if (--allocation->references > 0)
+        return;
+    fd_close(&allocation->fd);
+    free(allocation);
+}
+
 CudaResult cuMemRelease(CudaHandle handle) {
     if (standin_state() != CUDA_OK)
         return standin_state();
-    close(allocation_of(handle)->fd);
-    free(allocation_of(handle));
+    /* A mapping costs the real driver's callers no descriptor. */
+    Allocation *allocation = allocation_of(handle);
+    if (--allocation->handle_count == 0 && allocation->is_imported)
+        fd_close(&allocation->fd);
+    allocation_unref(allocation);
     return CUDA_OK;
 }
 
@@ -71,6 +82,10 @@ CudaResult cuMemExportToShareableHandle(void *shareable, CudaHandle handle, int 
         return standin_state();
     if (flags != 0 || allocation->is_imported || !(allocation->handle_types & type))
         return CUDA_INVALID_VALUE;
+    if (type == CUDA_HANDLE_FABRIC) {
+        standin_export_fabric(allocation, shareable);
+        return CUDA_OK;
+    }
     *(int *)shareable = fcntl(allocation->fd, F_DUPFD_CLOEXEC, 3);
     return *(int *)shareable >= 0 ? CUDA_OK : CUDA_OPERATING_SYSTEM;
 }
@@ -89,6 +104,11 @@ CudaResult cuMemImportFromShareableHandle(CudaHandle *handle, void *shareable, i
         result = machine_fault("cuMemImportFromShareableHandle");
     if (result != CUDA_OK)
         return result;
+    if (type == CUDA_HANDLE_FABRIC) {
+        Allocation allocation;
+        result = standin_import_fabric(shareable, &allocation);
+        return result == CUDA_OK ? add_allocation(allocation, handle) : result;
+    }
     int fd = (int)(intptr_t)shareable;
     char path[32];
     char name[128] = "";
@@ -127,10 +147,16 @@ CudaResult cuMemAlloc_v2(CudaAddress *address, size_t size) {
     if (!gpu)
         return CUDA_INVALID_CONTEXT;
     size = (size + STANDIN_GRANULARITY - 1) / STANDIN_GRANULARITY * STANDIN_GRANULARITY;
-    AUTO_CLOSE int fd = standin_create_memfd(gpu, size);
-    Allocation allocation = {.fd = fd, .size = size, .gpu = gpu, .is_rdma_capable = gpu->has_rdma};
-    CudaResult result = cuMemAddressReserve(address, size, 0, 0, 0);
+    CudaHandle handle = 0;
+    CudaResult result = add_allocation((Allocation){.fd = standin_create_memfd(gpu, size),
+                                                    .size = size,
+                                                    .gpu = gpu,
+                                                    .is_rdma_capable = gpu->has_rdma,
+                                                    .is_legacy = true},
+                                       &handle);
     if (result == CUDA_OK)
-        result = cuMemMap(*address, size, 0, (uintptr_t)&allocation, 0);
+        result = cuMemAddressReserve(address, size, 0, 0, 0);
+    if (result == CUDA_OK)
+        result = cuMemMap(*address, size, 0, handle, 0);
     return result == CUDA_OK ? cuMemSetAccess(*address, size, &access, 1) : result;
 }

@@ -10,8 +10,19 @@ typedef struct {
     int handle_types;
     bool is_rdma_capable;
     bool is_imported;
+    bool is_by_fabric;
+    bool is_legacy; /* from cuMemAlloc */
+    _Atomic int handle_count;
+    _Atomic int references; /* its handles and its mappings */
 } Allocation;
 
 static inline Allocation *allocation_of(CudaHandle handle) {
     return (Allocation *)(uintptr_t)handle;
 }
+
+void allocation_unref(Allocation *allocation);
+
+/* The IMEX channel that this process holds, or -1. */
+int standin_channel(void);
+void standin_export_fabric(const Allocation *allocation, void *bytes);
+CudaResult standin_import_fabric(const void *bytes, Allocation *ret);

@@ -4,6 +4,7 @@
 #include "tests/standin/libcuda.h"
 
 #define CONTEXT_STACK_MAX 16
+#define COMPUTE_MODE_EXCLUSIVE_PROCESS 3
 
 struct CudaContext {
     _Atomic int references;
@@ -104,6 +105,7 @@ CudaResult cuGetErrorName(CudaResult result, const char **name) {
         [CUDA_INVALID_DEVICE] = "CUDA_ERROR_INVALID_DEVICE",
         [CUDA_INVALID_CONTEXT] = "CUDA_ERROR_INVALID_CONTEXT",
         [CUDA_OPERATING_SYSTEM] = "CUDA_ERROR_OPERATING_SYSTEM",
+        [CUDA_INVALID_HANDLE] = "CUDA_ERROR_INVALID_HANDLE",
         [CUDA_NOT_PERMITTED] = "CUDA_ERROR_NOT_PERMITTED",
         [CUDA_NOT_SUPPORTED] = "CUDA_ERROR_NOT_SUPPORTED",
         [CUDA_SYSTEM_NOT_READY] = "CUDA_ERROR_SYSTEM_NOT_READY",
@@ -134,8 +136,17 @@ CudaResult cuDeviceGetAttribute(int *value, int attribute, CudaDevice device) {
     else if (attribute == CUDA_ATTRIBUTE_VMM_GDR || attribute == CUDA_ATTRIBUTE_GDR ||
              attribute == CUDA_ATTRIBUTE_DMABUF)
         *value = gpu->has_rdma;
+    else if (attribute == CUDA_ATTRIBUTE_COMPUTE_MODE)
+        *value = gpu->is_exclusive ? COMPUTE_MODE_EXCLUSIVE_PROCESS : 0;
     else
         return CUDA_INVALID_VALUE;
+    return CUDA_OK;
+}
+
+CudaResult cuDeviceCanAccessPeer(int *can_access, CudaDevice device, CudaDevice peer) {
+    if (!standin_gpu(device) || !standin_gpu(peer))
+        return CUDA_INVALID_DEVICE;
+    *can_access = device != peer && standin_gpu(device)->has_p2p && standin_gpu(peer)->has_p2p;
     return CUDA_OK;
 }
 
@@ -174,6 +185,8 @@ CudaResult cuDeviceTotalMem_v2(size_t *bytes, CudaDevice device) {
 CudaResult cuDevicePrimaryCtxRetain(CudaContext **context, CudaDevice device) {
     if (!standin_gpu(device))
         return check_device(device);
+    if (standin_gpu(device)->is_full)
+        return CUDA_OUT_OF_MEMORY;
     *context = &contexts[device];
     contexts[device].references++;
     return CUDA_OK;
@@ -193,6 +206,11 @@ CudaResult cuCtxPushCurrent_v2(CudaContext *context) {
         return CUDA_INVALID_VALUE;
     stack[stack_depth++] = context;
     return standin_state();
+}
+
+CudaResult cuCtxSetCurrent(CudaContext *context) {
+    stack_depth -= stack_depth > 0;
+    return cuCtxPushCurrent_v2(context);
 }
 
 CudaResult cuCtxPopCurrent_v2(CudaContext **context) {

@@ -10,8 +10,7 @@ typedef struct Mapping {
     CudaAddress address;
     size_t size;
     char *bytes; /* where the CPU really has it */
-    const StandinGpu *gpu;
-    bool is_rdma_capable;
+    Allocation *allocation;
     unsigned devices_with_access;
 } Mapping;
 
@@ -54,7 +53,7 @@ CudaResult cuMemAddressFree(CudaAddress address, size_t size) {
 CudaResult cuMemMap(CudaAddress address, size_t size, size_t offset, CudaHandle handle,
                     unsigned long long flags) {
     HOLD_LOCK;
-    const Allocation *allocation = allocation_of(handle);
+    Allocation *allocation = allocation_of(handle);
     if (flags != 0 || find_mapping(address))
         return CUDA_INVALID_VALUE;
     if (offset != 0 || size != allocation->size)
@@ -63,11 +62,9 @@ CudaResult cuMemMap(CudaAddress address, size_t size, size_t offset, CudaHandle 
     Mapping *mapping = bytes == MAP_FAILED ? NULL : malloc(sizeof *mapping);
     if (!mapping)
         return CUDA_OUT_OF_MEMORY;
-    *mapping = (Mapping){.address = address,
-                         .size = size,
-                         .bytes = bytes,
-                         .gpu = allocation->gpu,
-                         .is_rdma_capable = allocation->is_rdma_capable};
+    *mapping =
+        (Mapping){.address = address, .size = size, .bytes = bytes, .allocation = allocation};
+    allocation->references++;
     LIST_INSERT_HEAD(&mappings, mapping, link);
     return CUDA_OK;
 }
@@ -82,6 +79,7 @@ CudaResult cuMemUnmap(CudaAddress address, size_t size) {
         unmapped += mapping->size;
         munmap(mapping->bytes, mapping->size);
         LIST_REMOVE(mapping, link);
+        allocation_unref(mapping->allocation);
         free(mapping);
     }
     return unmapped == size ? CUDA_OK : CUDA_INVALID_VALUE;
@@ -96,8 +94,12 @@ CudaResult cuMemSetAccess(CudaAddress address, size_t size, const CudaAccess *ac
             return CUDA_INVALID_VALUE;
         FOR_EACH (grant, access, count) {
             const StandinGpu *gpu = standin_gpu(grant->location.id);
-            if (!gpu || (gpu != mapping->gpu && !(gpu->has_p2p && mapping->gpu->has_p2p)))
+            const Allocation *allocation = mapping->allocation;
+            if (!gpu || !(allocation->is_by_fabric || gpu == allocation->gpu ||
+                          (gpu->has_p2p && allocation->gpu->has_p2p)))
                 return CUDA_INVALID_DEVICE;
+            if (allocation->is_by_fabric && !gpu->has_p2p)
+                return CUDA_NOT_SUPPORTED;
             mapping->devices_with_access |= 1U << grant->location.id;
         }
         address = mapping->address + mapping->size;
@@ -111,13 +113,30 @@ CudaResult cuPointerGetAttribute(void *value, int attribute, CudaAddress address
     if (!mapping)
         return CUDA_INVALID_VALUE;
     if (attribute == CUDA_POINTER_RDMA_CAPABLE)
-        *(int *)value = mapping->is_rdma_capable;
+        *(int *)value = mapping->allocation->is_rdma_capable;
     else if (attribute == CUDA_POINTER_MEMORY_TYPE)
         *(int *)value = CUDA_MEMORY_DEVICE;
     else if (attribute == CUDA_POINTER_DEVICE_ORDINAL)
-        *(int *)value = standin_ordinal(mapping->gpu);
+        *(int *)value = standin_ordinal(mapping->allocation->gpu);
+    else if (attribute == CUDA_POINTER_HANDLE_TYPES)
+        *(uint64_t *)value = (uint64_t)mapping->allocation->handle_types;
+    else if (attribute == CUDA_POINTER_MAPPING_BASE)
+        *(CudaAddress *)value = mapping->address;
+    else if (attribute == CUDA_POINTER_MAPPING_SIZE)
+        *(size_t *)value = mapping->size;
     else
         return CUDA_INVALID_VALUE;
+    return CUDA_OK;
+}
+
+CudaResult cuMemRetainAllocationHandle(CudaHandle *handle, void *address) {
+    HOLD_LOCK;
+    const Mapping *mapping = find_mapping((uintptr_t)address);
+    if (!mapping || mapping->allocation->is_legacy)
+        return CUDA_INVALID_VALUE;
+    mapping->allocation->handle_count++;
+    mapping->allocation->references++;
+    *handle = (uintptr_t)mapping->allocation;
     return CUDA_OK;
 }
 
@@ -131,7 +150,7 @@ CudaResult cuMemGetHandleForAddressRange(void *handle, CudaAddress address, size
     if (!mapping || !find_mapping(address + size - 1) || type != CUDA_RANGE_DMABUF ||
         (address | size) % (unsigned)getpagesize() != 0)
         return CUDA_INVALID_VALUE;
-    if (!mapping->gpu->has_rdma || flags != 0)
+    if (!mapping->allocation->gpu->has_rdma || flags != 0)
         return CUDA_NOT_SUPPORTED;
     int fd = *(int *)handle = memfd_create("standin-dmabuf", 0);
     return fd >= 0 && ftruncate(fd, (off_t)size) == 0 ? CUDA_OK : CUDA_OPERATING_SYSTEM;
@@ -163,4 +182,28 @@ CudaResult cuMemcpyHtoD_v2(CudaAddress to, const void *from, size_t size) {
 
 CudaResult cuMemcpyDtoH_v2(void *to, CudaAddress from, size_t size) {
     return copy(from, to, size, false);
+}
+
+CudaResult cuMemcpyHtoDAsync_v2(CudaAddress to, const void *from, size_t size, void *stream) {
+    (void)stream;
+    CudaResult fault = machine_fault("cuMemcpyHtoDAsync");
+    return fault != CUDA_OK ? fault : cuMemcpyHtoD_v2(to, from, size);
+}
+
+CudaResult cuMemcpyDtoD_v2(CudaAddress to, CudaAddress from, size_t size) {
+    static _Thread_local char block[64 * KIB];
+    CudaResult result = machine_fault("cuMemcpyDtoD");
+    for (size_t done = 0; result == CUDA_OK && done < size; done += sizeof block) {
+        size_t step = size_min(size - done, sizeof block);
+        result = copy(from + done, block, step, false);
+        if (result == CUDA_OK)
+            result = copy(to + done, block, step, true);
+    }
+    return result;
+}
+
+CudaResult cuMemHostAlloc(void **address, size_t size, unsigned flags) {
+    (void)flags;
+    *address = malloc(size);
+    return standin_current_device() >= 0 ? CUDA_OK : CUDA_INVALID_CONTEXT;
 }

@@ -1,11 +1,21 @@
 #include "tests/standin/machine.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 
 #include "common/io.h"
 
+#define SLOW_CALL_US 40000
+
 static Machine machine;
+
+static bool node_opens(const char *minor) {
+    AUTO_TEXT path = {0};
+    text_printf(&path, "/dev/nvidia%s", minor);
+    AUTO_CLOSE int fd = open(text_string(&path), O_RDWR | O_CLOEXEC);
+    return fd >= 0;
+}
 
 static void parse_gpu(char *description) {
     StandinGpu gpu = {.has_rdma = true, .has_vmm = true, .has_p2p = true};
@@ -20,6 +30,10 @@ static void parse_gpu(char *description) {
         gpu.has_rdma &= !string_equal(trait, "no-rdma");
         gpu.has_vmm &= !string_equal(trait, "no-vmm");
         gpu.has_p2p &= !string_equal(trait, "no-p2p");
+        gpu.is_exclusive |= string_equal(trait, "exclusive");
+        gpu.is_full |= string_equal(trait, "full");
+        if (string_after(trait, "minor="))
+            gpu.is_openable &= node_opens(string_after(trait, "minor="));
         gpu_uuid_parse(string_after(trait, "mig="), &gpu.instance);
     }
     machine.gpus[machine.count++] = gpu;
@@ -28,6 +42,7 @@ static void parse_gpu(char *description) {
 static void parse_machine(void) {
     AUTO_FREE char *copy = strdup(string_or(getenv("STANDIN_GPUS"), ""));
     char *rest = copy;
+    machine.driver = string_or(getenv("STANDIN_DRIVER"), "580.00.01");
     for (char *description; (description = strsep(&rest, ";"));)
         parse_gpu(description);
 }
@@ -46,6 +61,8 @@ int machine_fault(const char *function) {
     const char *action = string_after(string_after(text_string(&order), function), " ");
     while (string_after(action, "hang"))
         pause();
+    if (string_after(action, "slow"))
+        usleep(SLOW_CALL_US);
     if (string_after(action, "crash"))
         raise(SIGKILL);
     return action ? (int)strtol(action, NULL, 10) : 0;

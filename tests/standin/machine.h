@@ -1,8 +1,12 @@
 /* The machine that the stand-in drivers pretend to run on, described by the environment:
  *
- *   STANDIN_GPUS      "UUID PCI [TRAIT]...;..." with the traits no-rdma, no-vmm, no-p2p, mig=UUID
+ *   STANDIN_GPUS      "UUID PCI [TRAIT]...;..." with the traits no-rdma, no-vmm, no-p2p, exclusive,
+ *                     full (no room for a context), mig=UUID, and minor=N (it needs /dev/nvidiaN)
  *   STANDIN_OPENABLE  the UUIDs of the GPUs whose device nodes this process has (default: all)
- *   STANDIN_FAULTS    a file that may say "FUNCTION hang", "FUNCTION crash" or "FUNCTION NUMBER" */
+ *   STANDIN_IMEX      "running" or "stopped"; if it is set, the channel in /dev counts
+ *   STANDIN_DRIVER    its version
+ *   STANDIN_FAULTS    a file that may say "FUNCTION ACTION": hang, crash, slow or an error's number
+ */
 #pragma once
 
 #include "proto/gpu_uuid.h"
@@ -19,11 +23,14 @@ typedef struct {
     bool has_rdma;
     bool has_vmm;
     bool has_p2p;
+    bool is_exclusive;
+    bool is_full;
 } StandinGpu;
 
 typedef struct {
     StandinGpu gpus[STANDIN_GPUS_MAX];
     int count;
+    const char *driver;
 } Machine;
 
 const Machine *machine_get(void);

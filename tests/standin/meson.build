@@ -4,7 +4,7 @@ standin_base = files(
   '../../proto/gpu_uuid.c', '../../proto/pci_address.c', 'machine.c',
 )
 standin_sources = {
-  'cuda': files('cuda_allocations.c', 'cuda_devices.c', 'cuda_mappings.c'),
+  'cuda': files('cuda_allocations.c', 'cuda_devices.c', 'cuda_fabric.c', 'cuda_mappings.c'),
   'nvidia-ml': files('nvml.c'),
   'ibverbs': files('verbs.c', 'verbs_transfers.c'),
 }

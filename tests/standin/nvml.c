@@ -26,7 +26,7 @@ NvmlResult nvmlShutdown(void) {
 }
 
 NvmlResult nvmlSystemGetDriverVersion(char *version, unsigned size) {
-    snprintf(version, size, "580.00.01");
+    snprintf(version, size, "%s", machine_get()->driver);
     return NVML_OK;
 }
 

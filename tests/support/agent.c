@@ -27,6 +27,14 @@ static void set_option(const char *name, const char *value) {
         gdrclient_options_set_generation(agent.options, (uint64_t)n);
     else if (string_equal(name, "method"))
         gdrclient_options_set_method(agent.options, (gdrclient_method)n);
+    else if (string_equal(name, "fabric"))
+        gdrclient_options_set_fabric(agent.options, (gdrclient_fabric)n);
+    else if (string_equal(name, "route"))
+        gdrclient_options_set_route(agent.options, (gdrclient_route)n);
+    else if (string_equal(name, "allow_copy"))
+        gdrclient_options_set_allow_copy(agent.options, n != 0);
+    else if (string_equal(name, "expose"))
+        gdrclient_options_set_expose_whole_chunks(agent.options, n != 0);
     else if (string_equal(name, "metadata")) {
         AUTO_TEXT content = {0};
         file_read_all(value, GIB, &content);
@@ -35,7 +43,7 @@ static void set_option(const char *name, const char *value) {
         abort();
 }
 
-static int describe(int result) {
+int describe(int result) {
     if (result < 0)
         return result;
     const gdrclient_buffer *buffer = *slot();
@@ -45,6 +53,10 @@ static int describe(int result) {
     writer_string(&agent.reply, "gpu", gdrclient_buffer_gpu(buffer));
     int device = gdrclient_buffer_device(buffer);
     writer_optional_uint(&agent.reply, "device", device >= 0, (uint64_t)device);
+    writer_string(&agent.reply, "note", gdrclient_buffer_note(buffer));
+    writer_bool(&agent.reply, "fabric", gdrclient_buffer_has_fabric(buffer));
+    writer_uint(&agent.reply, "path", gdrclient_buffer_copy_path(buffer));
+    writer_uint(&agent.reply, "exposed", gdrclient_buffer_exposed_size(buffer));
     writer_uint(&agent.reply, "route", gdrclient_buffer_route(buffer));
     writer_bool(&agent.reply, "rdma_capable", gdrclient_buffer_is_rdma_capable(buffer));
     writer_uint(&agent.reply, "generation", gdrclient_buffer_generation(buffer));
@@ -179,11 +191,14 @@ static int run_command(void) {
     static const struct {
         const char *name;
         int (*run)(void);
-    } commands[] = {COMMAND(open),   COMMAND(close),    COMMAND(alloc),   COMMAND(publish),
-                    COMMAND(import), COMMAND(withdraw), COMMAND(release), COMMAND(fill),
-                    COMMAND(holds),  COMMAND(write),    COMMAND(read),    COMMAND(context),
-                    COMMAND(list),   COMMAND(gpus),     COMMAND(nics),    COMMAND(whoami),
-                    COMMAND(malloc), COMMAND(register), COMMAND(dmabuf),  COMMAND(check)};
+    } commands[] = {
+        COMMAND(open),       COMMAND(close),    COMMAND(alloc),    COMMAND(publish),
+        COMMAND(import),     COMMAND(withdraw), COMMAND(release),  COMMAND(fill),
+        COMMAND(holds),      COMMAND(write),    COMMAND(read),     COMMAND(context),
+        COMMAND(list),       COMMAND(gpus),     COMMAND(nics),     COMMAND(whoami),
+        COMMAND(malloc),     COMMAND(register), COMMAND(dmabuf),   COMMAND(check),
+        COMMAND(rdma_write), COMMAND(vmm),      COMMAND(wrap),     COMMAND(copy_from),
+        COMMAND(copy_to),    COMMAND(routes),   COMMAND(describe), COMMAND(import_descriptor)};
     FOR_EACH_ELEMENT (command, commands)
         if (string_equal(command->name, agent.words[0]))
             return command->run();

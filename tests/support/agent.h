@@ -11,6 +11,7 @@
 typedef struct {
     gdrclient *client;
     gdrclient_buffer *slots[SLOT_COUNT];
+    char *foreign; /* memory that the library did not allocate */
     /* Of the command under way. */
     const char *words[WORDS_MAX];
     gdrclient_options *options;
@@ -28,7 +29,18 @@ static inline gdrclient_buffer **slot(void) {
     return &agent.slots[number(1) % SLOT_COUNT];
 }
 
+/* Adds the slot's buffer to the reply, unless `result` is an error. Returns `result`. */
+int describe(int result);
+
+int run_vmm(void);
+int run_wrap(void);
+int run_copy_from(void);
+int run_copy_to(void);
+int run_routes(void);
+int run_describe(void);
+int run_import_descriptor(void);
 int run_malloc(void);
 int run_register(void);
+int run_rdma_write(void);
 int run_dmabuf(void);
 int run_check(void);

@@ -1,16 +1,14 @@
 /* The agent's commands for RDMA and the doctor. */
 #include <dlfcn.h>
 
+#include "client/gdrctl/loopback.h"
 #include "common/cuda_api.h"
-#include "common/verbs_driver.h"
 #include "tests/support/agent.h"
 #include "tests/support/pattern.h"
 
-static char *foreign;
-
 /* A slot's buffer, or without one the memory from run_malloc(). */
 static char *address_at(size_t word) {
-    char *base = *slot() ? gdrclient_buffer_address(*slot()) : foreign;
+    char *base = *slot() ? gdrclient_buffer_address(*slot()) : agent.foreign;
     return base + number(word);
 }
 
@@ -18,13 +16,13 @@ static char *address_at(size_t word) {
 int run_malloc(void) {
     size_t size = (size_t)number(2);
     if (number(1) == GDRCLIENT_HOST) {
-        foreign = malloc(size);
+        agent.foreign = malloc(size);
         return 0;
     }
     pattern_current_context(true);
     CudaResult (*allocate)(CudaAddress *, size_t) =
         dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuMemAlloc_v2");
-    return allocate((CudaAddress *)&foreign, size) == CUDA_OK ? 0 : -ENOMEM;
+    return allocate((CudaAddress *)&agent.foreign, size) == CUDA_OK ? 0 : -ENOMEM;
 }
 
 /* register SLOT OFFSET SIZE [ACCESS], with the first NIC. */
@@ -84,5 +82,28 @@ int run_check(void) {
     }
     writer_end_array(reply);
     gdrclient_findings_free(findings);
+    return r;
+}
+
+/* rdma_write FROM_SLOT TO_SLOT GID_INDEX, through the NIC rxe0. */
+int run_rdma_write(void) {
+    gdrclient_buffer *buffers[] = {*slot(), agent.slots[number(2) % SLOT_COUNT]};
+    struct ibv_mr *regions[2] = {0};
+    AUTO_LOOPBACK loopback = {0};
+    Error error;
+    int r = loopback_open(&loopback, "rxe0", &error);
+    for (size_t i = 0; r == 0 && i < 2; i++)
+        r = gdrclient_register(loopback.domain, gdrclient_buffer_address(buffers[i]),
+                               gdrclient_buffer_size(buffers[i]),
+                               IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE, NULL, &regions[i],
+                               NULL, &agent.error);
+    if (r == 0)
+        r = loopback_connect(&loopback, 1, (int)number(3), &error);
+    if (r == 0)
+        r = loopback_write(&loopback, regions[0], gdrclient_buffer_address(buffers[0]), regions[1],
+                           gdrclient_buffer_address(buffers[1]), 1, &error);
+    FOR_EACH_ELEMENT (region, regions)
+        if (*region)
+            loopback.verbs->ibv_dereg_mr(*region);
     return r;
 }

@@ -12,6 +12,13 @@ STANDIN_FOLDER = "tests/standin"
 GPU_A, GPU_B = (f"GPU-{c * 8}-0000-4000-8000-{c * 12}" for c in "ab")
 PCI_A, PCI_B = "0000:19:00.0", "0000:3b:00.0"
 
+STANDINS = f"{BUILD}/{STANDIN_FOLDER}"
+
+# gdrclient.h's routes, copy paths and wishes for a fabric handle.
+FD, FABRIC, COPY = 1, 2, 3
+WITHIN_DEVICE, PEER, THROUGH_HOST, LOCALLY = 1, 2, 3, 4
+PREFER, REQUIRE = 1, 2
+
 
 class RealDriver:
     is_real = True
@@ -39,6 +46,12 @@ class RealDriver:
     def used_memory(self):
         return sum(int(used) for (used,) in self._ask("memory.used")) * MIB
 
+    def free_memory(self):
+        return int(self._ask("memory.free")[0][0]) * MIB
+
+    def has_imex_channel(self):
+        return any(Path("/dev").glob("nvidia-caps-imex-channels/channel*"))
+
 
 class StandinDriver:
     is_real = False
@@ -60,6 +73,9 @@ class StandinDriver:
 
     def version(self):
         return "580.00.01"
+
+    def has_imex_channel(self):
+        return False
 
     def used_memory(self):
         """The stand-in's memfds that this test's processes have open or mapped."""

@@ -4,6 +4,7 @@
 
 #include "common/cuda_api.h"
 #include "daemon/probe/nvml_api.h"
+#include "proto/wire_limits.h"
 #include "tests/support/check.h"
 
 #define SAME_FIELD(Ours, our_field, Theirs, their_field)                                           \
@@ -52,6 +53,13 @@ static void constants_agree(void **state) {
         {CUDA_RANGE_MAPPED_BY_PCIE, CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE},
         {CUDA_ATTRIBUTE_HOST_PAGE_TABLES,
          CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES},
+        {CUDA_INVALID_HANDLE, CUDA_ERROR_INVALID_HANDLE},
+        {CUDA_ATTRIBUTE_COMPUTE_MODE, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE},
+        {CUDA_HOST_PORTABLE, CU_MEMHOSTALLOC_PORTABLE},
+        {CUDA_POINTER_HANDLE_TYPES, CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES},
+        {CUDA_POINTER_MAPPING_SIZE, CU_POINTER_ATTRIBUTE_MAPPING_SIZE},
+        {CUDA_POINTER_MAPPING_BASE, CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR},
+        {FABRIC_HANDLE_BYTES, sizeof(CUmemFabricHandle)},
         {NVML_OK, NVML_SUCCESS},
         {NVML_MIG_ENABLED, NVML_DEVICE_MIG_ENABLE},
         {NVML_TEXT_SIZE, NVML_DEVICE_UUID_V2_BUFFER_SIZE},

@@ -1,0 +1,132 @@
+#include "daemon/workers/worker.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <sys/prctl.h>
+
+#include "common/log.h"
+#include "common/privilege.h"
+#include "common/program.h"
+#include "proto/error_reply.h"
+
+static bool sees(const Worker *worker, int ordinal) {
+    GpuUuid wanted;
+    GpuUuid found = {0};
+    CudaDevice device = 0;
+    return gpu_uuid_parse(worker->gpu_names[ordinal], &wanted) == 0 &&
+           worker->cuda.cuDeviceGet(&device, ordinal) == CUDA_OK && device == ordinal &&
+           worker->cuda.cuDeviceGetUuid_v2(found.bytes, device) == CUDA_OK &&
+           gpu_uuid_equal(&found, &wanted);
+}
+
+static int start_cuda(Worker *worker, Error *error) {
+    /* A process can use only one MIG instance of a GPU, so it has to be chosen here. */
+    AUTO_TEXT names = {0};
+    FOR_EACH (name, worker->gpu_names, worker->gpu_count) {
+        text_separate(&names, ",");
+        text_append(&names, *name);
+    }
+    setenv("CUDA_VISIBLE_DEVICES", text_string(&names), 1);
+    int r = privilege_drop();
+    if (r < 0)
+        return error_set_errno(error, r, "give up privileges");
+    r = cuda_load(&worker->cuda, SEARCH_DRIVER_ROOTS, error);
+    if (r == 0)
+        r = cuda_initialize(&worker->cuda, error);
+    if (r < 0 && error->code != ERROR_NO_SUCH_GPU)
+        return r;
+    for (int ordinal = 0; ordinal < worker->gpu_count; ordinal++)
+        if (r < 0 || !sees(worker, ordinal))
+            return error_set(
+                error, ERROR_NO_SUCH_GPU,
+                "Check the UUID against 'gdrctl topo', and that gdrd may open the GPU.",
+                "gdrd sees no such GPU as %s", worker->gpu_names[ordinal]);
+    return 0;
+}
+
+static void serve(Stream *stream, const Worker *worker, WorkerStep *step,
+                  const Error *start_failure) {
+    AUTO_WRITER reply = {0};
+    Message request = {0};
+    Error error;
+    while (stream_receive(stream, &request, &error) == 0) {
+        writer_begin_reply(&reply, NULL);
+        int r = start_failure ? -EIO : step(worker, &request, &reply, &error);
+        /* Before the answer, so that a withdrawal right after it frees the memory. */
+        message_release(&request);
+        if (r < 0)
+            error_reply_write(&reply, start_failure ? start_failure : &error);
+        else
+            writer_end_message(&reply);
+        if (stream_send(stream, &reply, NULL) < 0)
+            return;
+    }
+}
+
+int worker_main(int argc, char **argv, WorkerStep *step, ErrorCode failure_code, const char *job) {
+    Worker worker = {.gpu_names = argv + 1, .gpu_count = argc - 1};
+    int socket = argc > 1 && worker.gpu_count <= WORKER_GPUS_MAX ? program_take_socket() : -EINVAL;
+    if (socket < 0) {
+        log_line(LOG_LEVEL_ERROR, "gdrd runs this helper by itself; try 'gdrctl status'");
+        return 2;
+    }
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    AUTO(stream_close) Stream stream;
+    stream_init(&stream, socket, REQUEST_BYTES_MAX, NULL);
+    Error error;
+    bool has_started = start_cuda(&worker, &error) == 0;
+    if (!has_started)
+        error_format(&error, failure_code, error.remedy, "cannot %s: %s", job, error.message);
+    serve(&stream, &worker, step, has_started ? NULL : &error);
+    return 0;
+}
+
+static int map_chunk(const Worker *worker, CudaDevice device, int fd, uint64_t size,
+                     CudaAddress address, Error *error) {
+    const Cuda *cuda = &worker->cuda;
+    CudaHandle handle = 0;
+    CudaResult result = cuda_import_fd(cuda, fd, &handle);
+    if (result != CUDA_OK && result != CUDA_INVALID_DEVICE)
+        return error_set(error, ERROR_BAD_DESCRIPTOR,
+                         "Send the descriptor that cuMemExportToShareableHandle() returns.",
+                         "the driver does not take a chunk's descriptor for GPU memory (%s)",
+                         cuda_result_name(cuda, result));
+    CudaAllocationProperties properties = {0};
+    bool is_imported = result == CUDA_OK;
+    bool is_there = is_imported &&
+                    cuda->cuMemGetAllocationPropertiesFromHandle(&properties, handle) == CUDA_OK &&
+                    properties.location.type == CUDA_LOCATION_DEVICE &&
+                    properties.location.id == device;
+    if (is_there)
+        result = cuda->cuMemMap(address, size, 0, handle, 0);
+    if (is_imported)
+        cuda->cuMemRelease(handle);
+    if (!is_there)
+        return error_set(error, ERROR_FALSE_CLAIM,
+                         "Name the GPU on which the memory was allocated.",
+                         "a chunk is not memory of %s", worker->gpu_names[device]);
+    return result == CUDA_OK ? 0 : worker_refuse_size(worker, size, result, error);
+}
+
+int worker_refuse_size(const Worker *worker, uint64_t size, CudaResult result, Error *error) {
+    return error_set(error, ERROR_FALSE_CLAIM, "Give the size that cuMemCreate() was given.",
+                     "the driver does not confirm a size of %" PRIu64 " bytes (%s)", size,
+                     cuda_result_name(&worker->cuda, result));
+}
+
+int worker_map_chunks(const Worker *worker, CudaDevice device, const Message *request,
+                      CudaAddress *address, Error *error) {
+    json_object *sizes = field(request->json, "sizes");
+    if (array_length(sizes) != request->fds.count)
+        return error_set(error, ERROR_SYSTEM, "Restart gdrd after upgrading it.",
+                         "a helper does not understand gdrd's request");
+    for (size_t i = 0; i < request->fds.count; i++) {
+        uint64_t size = 0;
+        value_uint(json_object_array_get_idx(sizes, i), &size);
+        int r = map_chunk(worker, device, request->fds.fds[i], size, *address, error);
+        if (r < 0)
+            return r;
+        *address += size;
+    }
+    return 0;
+}

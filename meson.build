@@ -51,7 +51,7 @@ programs = [
   executable('gdrd', gdrd_sources, dependencies: gdrd_dependencies, install: true),
   executable(
     'gdrd-probe', probe_sources,
-    dependencies: [node_dependency, verbs_headers],
+    dependencies: [reader_dependency, verbs_headers],
     install: true, install_dir: helper_folder,
   ),
   executable(

@@ -66,6 +66,7 @@ endforeach
 gdrctl_sources = files(
   'gdrctl/diff_command.c',
   'gdrctl/explain_command.c',
+  'gdrctl/fact_sheet.c',
   'gdrctl/fail_on.c',
   'gdrctl/isolated.c',
   'gdrctl/log_digest.c',
@@ -75,6 +76,7 @@ gdrctl_sources = files(
   'gdrctl/loopback.c',
   'gdrctl/main.c',
   'gdrctl/node_commands.c',
+  'gdrctl/operator_commands.c',
   'gdrctl/output.c',
   'gdrctl/own_view.c',
   'gdrctl/rdma_trial.c',
@@ -92,4 +94,5 @@ gdrctl_sources = files(
   'gdrctl/transfer_commands.c',
   'gdrctl/verify_command.c',
   'gdrctl/verify_share.c',
+  'gdrctl/watch_command.c',
 )

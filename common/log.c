@@ -12,7 +12,7 @@ void log_set_level(LogLevel level) {
 }
 
 /* The variable is inherited by children whose standard error leads elsewhere, so compare. */
-static bool writing_to_journal(void) {
+bool log_goes_to_journal(void) {
     struct stat status;
     char identity[48];
     if (fstat(STDERR_FILENO, &status) < 0)
@@ -32,7 +32,7 @@ void log_line(LogLevel level, const char *format, ...) {
     text_vprintf(&raw, format, values);
     va_end(values);
 
-    if (writing_to_journal())
+    if (log_goes_to_journal())
         text_printf(&line, "<%d>", (int)level);
     else
         text_printf(&line, "%s: ", program_invocation_short_name);

@@ -14,3 +14,4 @@ void log_set_level(LogLevel level);
 void log_line(LogLevel level, const char *format, ...) PRINTF_LIKE(2, 3);
 /* The cause, then the remedy. */
 void log_error(const Error *error);
+bool log_goes_to_journal(void);

@@ -4,17 +4,12 @@
 #include <limits.h>
 #include <stdio.h>
 
-static void *open_under_driver_roots(const char *soname) {
-    static const char *const folders[] = {
-        "/run/nvidia/driver/usr/lib/x86_64-linux-gnu", /* GPU Operator */
-        "/run/nvidia/driver/usr/lib/aarch64-linux-gnu",
-        "/run/nvidia/driver/usr/lib64",
-        "/home/kubernetes/bin/nvidia/lib64", /* GKE */
-        "/usr/local/nvidia/lib64",
-    };
+static void *open_under(const char *root, const char *soname) {
+    static const char *const folders[] = {"usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu",
+                                          "usr/lib64", "lib64"};
     FOR_EACH_ELEMENT (folder, folders) {
         char path[PATH_MAX];
-        snprintf(path, sizeof path, "%s/%s", *folder, soname);
+        snprintf(path, sizeof path, "%s/%s/%s", root, *folder, soname);
         void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
         if (library)
             return library;
@@ -22,10 +17,19 @@ static void *open_under_driver_roots(const char *soname) {
     return NULL;
 }
 
+static void *open_under_driver_roots(const char *soname) {
+    static const char *const roots[] = {USUAL_DRIVER_ROOTS};
+    void *library = NULL;
+    for (size_t i = 0; !library && i < ARRAY_LENGTH(roots); i++)
+        library = open_under(roots[i], soname);
+    return library;
+}
+
 int shared_library_load(const char *soname, LibrarySearch search, const LibrarySymbol *symbols,
                         size_t symbol_count, void *table, const char *remedy, Error *error) {
-    void *library = dlopen(soname, RTLD_NOW | RTLD_LOCAL);
-    if (!library) {
+    const char *root = search == SEARCH_DRIVER_ROOTS ? secure_getenv(DRIVER_ROOT_VARIABLE) : NULL;
+    void *library = root ? open_under(root, soname) : NULL;
+    if (!library && !(library = dlopen(soname, RTLD_NOW | RTLD_LOCAL))) {
         error_format(error, ERROR_NO_DRIVER, remedy, "cannot load %s",
                      string_or(dlerror(), soname));
         if (search == SEARCH_DRIVER_ROOTS)

@@ -3,6 +3,11 @@
 
 #include "common/error.h"
 
+/* The GPU Operator's, and GKE's on the host and in a pod. */
+#define USUAL_DRIVER_ROOTS "/run/nvidia/driver", "/home/kubernetes/bin/nvidia", "/usr/local/nvidia"
+/* How gdrd tells its helpers the configured one, which comes first. */
+#define DRIVER_ROOT_VARIABLE "GDRD_DRIVER_ROOT"
+
 typedef struct {
     const char *name;
     size_t offset; /* of the function pointer, in the caller's table */

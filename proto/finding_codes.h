@@ -12,6 +12,8 @@
     F(PROBE_FAILED, "probe-failed")                                                                \
     F(FACTS_UNREADABLE, "facts-unreadable")                                                        \
     F(TOPOLOGY_FILE_UNUSABLE, "topology-file-unusable")                                            \
+    F(CONFIG_UNUSABLE, "config-unusable")                                                          \
+    F(NIC_COUNT, "nic-count")                                                                      \
     /* Adapters */                                                                                 \
     F(ADAPTER_UNBOUND, "adapter-unbound")                                                          \
     F(ADAPTER_WITHOUT_RDMA, "adapter-without-rdma")                                                \

@@ -132,6 +132,7 @@ static int read_more(Stream *stream, Error *error) {
         return -EAGAIN;
     if (n < 0 && errno != ECONNRESET)
         return error_set_errno(error, errno, "read from the socket");
+    stream->has_ended = n <= 0;
     if (n <= 0 && input->length == 0)
         return -EPIPE;
     if (n <= 0)
@@ -152,7 +153,7 @@ static int take_message(Stream *stream, size_t end, Message *ret, Error *error) 
         return error_set(error, ERROR_BAD_MESSAGE, FIX_THE_SENDER,
                          "a message is not a JSON object: %s", problem);
 
-    *ret = (Message){.json = json, .dispose = stream->dispose};
+    *ret = (Message){.json = json, .size = end - start, .dispose = stream->dispose};
     if (stream->received[0].list.count > 0 && stream->received[0].message_start == start) {
         ret->fds = stream->received[0].list;
         stream->received[0] = stream->received[1];

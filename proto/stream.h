@@ -18,6 +18,7 @@ typedef void FdDisposer(int fd);
 /* Starts zeroed. Whoever takes a descriptor leaves -1 in its place. */
 typedef struct {
     json_object *json;
+    size_t size; /* of its text */
     FdList fds;
     FdDisposer *dispose;
 } Message;
@@ -35,6 +36,7 @@ typedef struct {
     json_tokener *tokener;
 
     Text input;
+    bool has_ended;
     size_t input_start; /* of the first message not yet handed out */
     size_t searched;    /* no NUL lies between input_start and here */
     /* One read can finish a message that has descriptors and begin another that has, too. */

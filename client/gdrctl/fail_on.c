@@ -33,6 +33,8 @@ int fail_on_check(const Invocation *invocation, Error *error) {
 int fail_on_status(const Invocation *invocation, json_object *answer) {
     const WordList *words = &invocation->lists[OPTION_FAIL_ON];
     FOR_EACH_JSON (finding, field(answer, "findings")) {
+        if (field_is_true(finding, "accepted"))
+            continue;
         const char *severity = field_string(finding, "severity");
         if (words->count == 0 && string_equal(severity, "error"))
             return EXIT_NO;

@@ -1,4 +1,4 @@
-/* status, topo, doctor, check and rescan. */
+/* status, topo, doctor and check. */
 #include <stdio.h>
 
 #include "client/gdrctl/fail_on.h"
@@ -33,6 +33,8 @@ static void report_exports(Arena *arena, json_object *node) {
                             format_size(arena, bytes), string_or(field_string(node, "space"), "?"));
     if (line)
         print_labelled(STYLE_PLAIN, "", 0, line);
+    FOR_EACH_JSON (note, field(field(node, "service"), "notes"))
+        print_labelled(STYLE_PLAIN, "", 0, string_or(value_string(note), ""));
 }
 
 static int print_report(const Invocation *invocation, const Report *report, json_object *node) {
@@ -58,6 +60,8 @@ static int ask_and_report(const Invocation *invocation, const Report *report, Er
         r = session_ask(&session, "io.gdrd.node.GetTopology", &node, error);
     if (r == 0)
         r = session_ask(&session, "io.gdrd.node.Diagnose", &node, error);
+    if (r == 0 && report->shows_exports && !session.private_daemon)
+        r = session_ask(&session, "io.gdrd.node.GetService", &node, error);
     if (r < 0)
         return r;
     if (report->shows_exports)
@@ -122,15 +126,4 @@ int command_check(const Invocation *invocation, Error *error) {
     AUTO_JSON *node = NULL;
     int r = ask_check(invocation, &node, error);
     return r < 0 ? r : print_report(invocation, &report, node);
-}
-
-int command_rescan(const Invocation *invocation, Error *error) {
-    AUTO_SESSION session = {0};
-    AUTO_JSON *answer = NULL;
-    int r = session_open(&session, invocation, SOCKET_OPERATOR, error);
-    if (r == 0)
-        r = session_ask(&session, "io.gdrd.admin.Rescan", &answer, error);
-    if (r == 0 && invocation->options[OPTION_JSON])
-        print_json(answer);
-    return r;
 }

@@ -1,8 +1,17 @@
 #include "client/lib/client.h"
 
+#include <poll.h>
+
 #include "client/lib/key.h"
 #include "client/lib/locate.h"
+#include "common/clock.h"
 #include "config.h"
+
+/* Under systemd the socket never goes away. This is for a gdrd that something else restarts. */
+#define COMEBACK_PATIENCE_MS 3000
+#define COMEBACK_POLL_MS 20
+/* So that a request which brings gdrd down does not do so for ever. */
+#define RETRIES_MAX 32
 
 const char *gdrclient_version(void) {
     return GDRD_VERSION;
@@ -33,7 +42,7 @@ static void put_back(gdrclient *client, Connection *connection) {
 }
 
 gdrclient client_lend(gdrclient *client) {
-    return (gdrclient){client->socket_path, client->key, take_idle(client)};
+    return (gdrclient){client->socket_path, client->key, take_idle(client), .is_loan = true};
 }
 
 void client_take_back(gdrclient *client, gdrclient *loan) {
@@ -52,24 +61,44 @@ void client_begin_broker_call(const gdrclient *client, Writer *request, const ch
         writer_hex(request, "key", client->key.data, client->key.length);
 }
 
-int client_call(gdrclient *client, Writer *request, const FdList *fds, uint64_t wait_ms,
-                Message *ret, Error *error) {
-    writer_end_message(request);
+static int call_once(gdrclient *client, const Writer *request, const FdList *fds, uint64_t wait_ms,
+                     Message *ret, Error *error) {
     Connection *connection = take_idle(client);
-    int r;
-    if (connection) {
-        r = connection_call(connection, request, fds, wait_ms, ret, error);
-        bool daemon_had_restarted = r < 0 && connection->request_was_refused;
-        put_back(client, connection);
-        if (!daemon_had_restarted)
-            return r;
-    }
     AUTO_TEXT unused = {0};
-    r = connect_to(text_string(&client->socket_path), &unused, &connection, error);
+    int r =
+        connection ? 0 : connect_to(text_string(&client->socket_path), &unused, &connection, error);
     if (r != 0)
         return r;
     r = connection_call(connection, request, fds, wait_ms, ret, error);
     put_back(client, connection);
+    return r;
+}
+
+bool client_should_retry(gdrclient *client, int result, const Error *error, unsigned *tries) {
+    if (result >= 0 || error->code != ERROR_DAEMON_LOST || ++*tries > RETRIES_MAX)
+        return false;
+    for (uint64_t deadline = now_ms() + COMEBACK_PATIENCE_MS; now_ms() < deadline;
+         poll(NULL, 0, COMEBACK_POLL_MS)) {
+        AUTO_TEXT path = {0};
+        Connection *connection = NULL;
+        Error unused;
+        if (connect_to(text_string(&client->socket_path), &path, &connection, &unused) == 0 &&
+            connection) {
+            put_back(client, connection);
+            return true;
+        }
+    }
+    return false;
+}
+
+int client_call(gdrclient *client, Writer *request, const FdList *fds, uint64_t wait_ms,
+                Message *ret, Error *error) {
+    writer_end_message(request);
+    unsigned tries = 0;
+    int r;
+    do
+        r = call_once(client, request, fds, wait_ms, ret, error);
+    while (!client->is_loan && client_should_retry(client, r, error, &tries));
     return r;
 }
 

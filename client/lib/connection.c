@@ -28,6 +28,11 @@ void connection_free(Connection *connection) {
     free(connection);
 }
 
+bool connection_is_closed(const Connection *connection) {
+    struct pollfd state = {.fd = connection->stream.fd};
+    return poll(&state, 1, 0) > 0;
+}
+
 static int await(const Connection *connection, short events, uint64_t deadline,
                  bool is_interruptible, Error *error) {
     struct pollfd wait = {.fd = connection->stream.fd, .events = events};
@@ -57,8 +62,8 @@ static int send_request(Connection *connection, const Writer *request, const FdL
         r = stream_flush(stream);
     }
     /* gdrd may have said why before it closed the connection, so go on to read. */
-    connection->request_was_refused = r == -EPIPE || r == -ECONNRESET;
-    if (r < 0 && !connection->request_was_refused)
+    connection->is_broken = r == -EPIPE || r == -ECONNRESET;
+    if (r < 0 && !connection->is_broken)
         return error_set_errno(error, r, "send a request to gdrd");
     return 0;
 }
@@ -71,7 +76,7 @@ static int receive_reply(Connection *connection, uint64_t deadline, bool is_inte
         if (r == 0)
             r = stream_receive(&connection->stream, ret, error);
     } while (r == -EAGAIN);
-    if (r == -EPIPE)
+    if (r == -EPIPE || (r < 0 && connection->stream.has_ended))
         return error_set(error, ERROR_DAEMON_LOST, SEE_THE_LOG,
                          "gdrd closed the connection without an answer");
     if (r < 0 && error->code == ERROR_BAD_MESSAGE)
@@ -88,7 +93,7 @@ int connection_call(Connection *connection, const Writer *request, const FdList 
     int r = send_request(connection, request, fds, deadline, error);
     if (r == 0)
         r = receive_reply(connection, deadline, wait_ms != WAIT_NOT, &reply, error);
-    connection->is_broken = r < 0 || connection->request_was_refused;
+    connection->is_broken |= r < 0;
     if (r == 0)
         r = error_reply_read(reply.json, error);
     if (r < 0)

@@ -7,7 +7,6 @@ typedef struct {
     Stream stream;
     pid_t pid; /* of the process that connected */
     bool is_broken;
-    bool request_was_refused; /* gdrd had gone, so the request had no effect */
 } Connection;
 
 /* How long a call may wait for something that gdrd waits for in turn. */
@@ -17,6 +16,7 @@ typedef struct {
 /* Takes `socket`. */
 int connection_new(int socket, Connection **ret, Error *error);
 void connection_free(Connection *connection);
+bool connection_is_closed(const Connection *connection);
 
 /* Sends a finished request and returns the reply, or the error in it. While a call with a `wait_ms`
  * is under way, a signal ends it. */

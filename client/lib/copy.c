@@ -72,15 +72,18 @@ static int call_copy(const gdrclient *client, const CopyLink *link, gdrclient_bu
 int copy_by_broker(gdrclient *client, gdrclient_buffer *buffer, const CopyRange *range,
                    Error *error) {
     AUTO(copy_link_free_indirect) CopyLink *link = atomic_exchange(&buffer->copy_link, NULL);
-    bool needs_link = !link || link->connection->pid != getpid() ||
-                      !string_equal(link->socket_path, text_string(&client->socket_path));
-    int r = needs_link ? 0 : call_copy(client, link, buffer, range, error);
-    if (needs_link || (r < 0 && link->connection->request_was_refused)) {
+    if (link && (link->connection->pid != getpid() ||
+                 !string_equal(link->socket_path, text_string(&client->socket_path))))
         copy_link_free(MOVE(link));
-        r = attach(client, buffer, &link, error);
-        if (r == 0)
+    unsigned tries = 0;
+    int r;
+    do {
+        if (tries > 0)
+            copy_link_free(MOVE(link));
+        r = link ? 0 : attach(client, buffer, &link, error);
+        if (r == 0 && link)
             r = call_copy(client, link, buffer, range, error);
-    }
+    } while (client_should_retry(client, r, error, &tries));
     if (link && !link->connection->is_broken)
         link = atomic_exchange(&buffer->copy_link, link);
     return r;

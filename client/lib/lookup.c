@@ -2,22 +2,43 @@
 
 #include <sys/mman.h>
 
+#include "common/clock.h"
 #include "common/hex.h"
 #include "proto/export_rules.h"
 
-static int look_up(gdrclient *client, const char *name, const gdrclient_options *options,
-                   Message *ret, Error *error) {
+/* A wait that lasted this long is not what brought gdrd down. */
+#define LASTING_WAIT_MS 10000
+
+static int ask_once(gdrclient *client, const char *name, const gdrclient_options *options,
+                    uint64_t wait_ms, Message *ret, Error *error) {
     AUTO_REQUEST request = {0};
     client_begin_broker_call(client, &request, "io.gdrd.broker.Import");
     writer_string(&request, "name", name);
     if (options->newer_than > 0)
         writer_uint(&request, "newer_than", options->newer_than);
-    uint64_t wait_ms = options->timeout_ms < 0 ? WAIT_WITHOUT_END : (uint64_t)options->timeout_ms;
     if (wait_ms != WAIT_NOT) {
         writer_bool(&request, "wait", true);
         writer_optional_uint(&request, "timeout_ms", wait_ms <= WIRE_NUMBER_MAX, wait_ms);
     }
     return client_call(client, &request, NULL, wait_ms, ret, error);
+}
+
+/* Across a restart, a wait goes on for what is left of its time. */
+static int look_up(gdrclient *client, const char *name, const gdrclient_options *options,
+                   Message *ret, Error *error) {
+    uint64_t wait_ms = options->timeout_ms < 0 ? WAIT_WITHOUT_END : (uint64_t)options->timeout_ms;
+    for (unsigned tries = 0;;) {
+        uint64_t started = now_ms();
+        gdrclient loan = client_lend(client);
+        int r = ask_once(&loan, name, options, wait_ms, ret, error);
+        client_take_back(client, &loan);
+        if (r < 0 && now_ms() - started > LASTING_WAIT_MS)
+            tries = 0;
+        if (!client_should_retry(client, r, error, &tries))
+            return r;
+        if (wait_ms != WAIT_NOT && wait_ms != WAIT_WITHOUT_END)
+            wait_ms -= size_min(now_ms() - started, wait_ms - 1);
+    }
 }
 
 static int choose_kind(const json_object *export, int device, const MemoryKind **ret,

@@ -1,6 +1,7 @@
 /* Giving a buffer a name, and taking the name away. */
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 
 #include "client/lib/chunk_sender.h"
 #include "common/io.h"
@@ -49,17 +50,15 @@ static void write_description(Writer *request, const gdrclient_buffer *buffer,
         writer_uint(request, "idle_limit_ms", size_min(options->idle_limit_ms, WIRE_NUMBER_MAX));
 }
 
-static int publish(gdrclient *client, gdrclient_buffer *buffer, const char *name,
-                   const gdrclient_options *options, Error *error) {
-    int r = export_name_check(name, error);
-    if (r < 0)
-        return r;
+static int publish_once(gdrclient *client, gdrclient_buffer *buffer, const char *name,
+                        const gdrclient_options *options, uint64_t request_id, Error *error) {
     AUTO_REQUEST request = {0};
     AUTO_CLOSE int metadata_fd = -1;
     client_begin_broker_call(client, &request, "io.gdrd.broker.Publish");
     writer_string(&request, "name", name);
     write_description(&request, buffer, options);
-    r = write_metadata(&request, &options->metadata, &metadata_fd, error);
+    writer_uint(&request, "request_id", request_id);
+    int r = write_metadata(&request, &options->metadata, &metadata_fd, error);
     if (r < 0)
         return r;
 
@@ -73,6 +72,21 @@ static int publish(gdrclient *client, gdrclient_buffer *buffer, const char *name
     return r;
 }
 
+static int publish(gdrclient *client, gdrclient_buffer *buffer, const char *name,
+                   const gdrclient_options *options, Error *error) {
+    int r = export_name_check(name, error);
+    if (r < 0)
+        return r;
+    uint64_t random;
+    if (getrandom(&random, sizeof random, 0) < 0)
+        return error_set_errno(error, errno, "get random bytes");
+    unsigned tries = 0;
+    do
+        r = publish_once(client, buffer, name, options, random % WIRE_NUMBER_MAX + 1, error);
+    while (client_should_retry(client, r, error, &tries));
+    return r;
+}
+
 int gdrclient_publish(gdrclient *client, gdrclient_buffer *buffer, const char *name,
                       const gdrclient_options *options, gdrclient_error **ret_error) {
     Error error;
@@ -81,16 +95,35 @@ int gdrclient_publish(gdrclient *client, gdrclient_buffer *buffer, const char *n
     return error_deliver(r, &error, ret_error);
 }
 
-static int withdraw(gdrclient *client, const char *name, uint64_t generation, Error *error) {
-    int r = export_name_check(name, error);
-    if (r < 0)
-        return r;
+static int withdraw_once(gdrclient *client, const char *name, uint64_t generation,
+                         bool *ret_was_sent, Error *error) {
     AUTO_REQUEST request = {0};
     AUTO_MESSAGE reply = {0};
     client_begin_broker_call(client, &request, "io.gdrd.broker.Withdraw");
     writer_string(&request, "name", name);
     writer_optional_uint(&request, "generation", generation > 0, generation);
-    return client_call(client, &request, NULL, WAIT_NOT, &reply, error);
+    gdrclient loan = client_lend(client);
+    *ret_was_sent = !loan.idle || !connection_is_closed(loan.idle);
+    int r = client_call(&loan, &request, NULL, WAIT_NOT, &reply, error);
+    client_take_back(client, &loan);
+    return r;
+}
+
+static int withdraw(gdrclient *client, const char *name, uint64_t generation, Error *error) {
+    int r = export_name_check(name, error);
+    if (r < 0)
+        return r;
+    bool may_have_happened = false;
+    for (unsigned tries = 0;;) {
+        bool was_sent = false;
+        r = withdraw_once(client, name, generation, &was_sent, error);
+        if (may_have_happened && r < 0 &&
+            (error->code == ERROR_NO_SUCH_EXPORT || error->code == ERROR_SUPERSEDED))
+            return 0;
+        if (!client_should_retry(client, r, error, &tries))
+            return r;
+        may_have_happened |= was_sent;
+    }
 }
 
 int gdrclient_withdraw(gdrclient *client, const char *name, const gdrclient_options *options,

@@ -104,6 +104,15 @@ static void take_home_nics(Sharing *sharing, const Seeker *seeker) {
     }
 }
 
+static void take_configured_nics(Sharing *sharing, GpuShare *share, const Words *words) {
+    for (size_t member = 0; words && member < sharing->fabric->count; member++)
+        for (size_t i = 1; i < words->count; i++)
+            if (adapter_is_named(&sharing->fabric->members[member], words->items[i])) {
+                take_home(sharing, share, member);
+                break;
+            }
+}
+
 static void borrow_if_needed(Sharing *sharing, const Seeker *seeker) {
     GpuShare *share = seeker->share;
     size_t member = share->nic_count == 0 ? pick_member(sharing, seeker, true) : SIZE_MAX;
@@ -153,8 +162,12 @@ void assignment_make(Assignment *assignment, const NodeFacts *node) {
     /* GPUs with a near NIC choose first, so that a far GPU does not take it. */
     qsort(sharing.seekers, sharing.seeker_count, sizeof(Seeker), compare_seekers);
     find_neighbourhoods(&sharing);
+    for (size_t i = 0; i < node->gpu_count; i++)
+        take_configured_nics(&sharing, &assignment->shares[i],
+                             gpu_configured_nics(node, &node->gpus[i]));
     FOR_EACH (seeker, sharing.seekers, sharing.seeker_count)
-        take_home_nics(&sharing, seeker);
+        if (seeker->share->home_count == 0)
+            take_home_nics(&sharing, seeker);
     FOR_EACH (seeker, sharing.seekers, sharing.seeker_count)
         borrow_if_needed(&sharing, seeker);
 }

@@ -187,22 +187,44 @@ static int compare_adapters(const void *left, const void *right) {
     return order != 0 ? order : (a->nic > b->nic) - (a->nic < b->nic);
 }
 
+bool adapter_is_named(const Adapter *adapter, const char *pattern) {
+    return device_is_named(adapter->nic ? adapter->nic->name : NULL, adapter->pci, pattern);
+}
+
+static bool is_candidate(const NodeFacts *node, const Adapter *adapter) {
+    return !shares_a_wire(node, adapter) && !nic_is_excluded(node, adapter->nic, adapter->pci);
+}
+
+/* What the operator gives to a GPU belongs to the fabric, whatever kind it is. */
+static void add_configured_nics(Arena *arena, const NodeFacts *node, const Words *words,
+                                Fabric *fabric) {
+    FOR_EACH (nic, node->nics, node->nic_count)
+        for (size_t i = 1; words && i < words->count; i++) {
+            Adapter adapter = {nic, nic->pci};
+            if (adapter_is_named(&adapter, words->items[i]) && !fabric_has_nic(fabric, nic) &&
+                !nic_is_excluded(node, nic, nic->pci))
+                *ARENA_APPEND(arena, fabric->members, fabric->count) = adapter;
+        }
+}
+
 Fabric fabric_find(Arena *arena, const NodeFacts *node) {
     Grouping kinds = {0};
     /* Those with a known link layer go first, so that the rest have a group to join. */
     for (int known = 1; known >= 0; known--)
         FOR_EACH (nic, node->nics, node->nic_count) {
             Adapter adapter = {nic, nic->pci};
-            if ((nic_link_layer(nic) != LAYER_UNKNOWN) == known && !shares_a_wire(node, &adapter))
+            if ((nic_link_layer(nic) != LAYER_UNKNOWN) == known && is_candidate(node, &adapter))
                 add_to_group(arena, node, &kinds, adapter, is_same_kind);
         }
     FOR_EACH (device, node->pci, node->pci_count) {
         Adapter adapter = {NULL, *device};
-        if (is_absent_adapter(node, *device) && !shares_a_wire(node, &adapter))
+        if (is_absent_adapter(node, *device) && is_candidate(node, &adapter))
             add_to_group(arena, node, &kinds, adapter, is_same_kind);
     }
 
     Fabric fabric = without_surplus_cards(arena, node, best_group(node, &kinds));
+    FOR_EACH (gpu, node->gpus, node->gpu_count)
+        add_configured_nics(arena, node, gpu_configured_nics(node, gpu), &fabric);
     if (fabric.members)
         qsort(fabric.members, fabric.count, sizeof(Adapter), compare_adapters);
     return fabric;

@@ -22,6 +22,7 @@ Fabric fabric_find(Arena *arena, const NodeFacts *node);
  * reaches it: its own, a virtual function's, or none. */
 Fabric fabric_as_seen(Arena *arena, const Fabric *whole, const NodeFacts *seen);
 bool fabric_has_nic(const Fabric *fabric, const Nic *nic);
+bool adapter_is_named(const Adapter *adapter, const char *pattern);
 /* An adapter whose state is unknown counts as usable. */
 bool adapter_is_usable(const Adapter *adapter);
 /* Whether it has been handed to a guest, or seems to be in a pod's network namespace. */

@@ -3,21 +3,54 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
-#include <time.h>
+#include <stdatomic.h>
+#include <sys/socket.h>
 
 #include "common/base.h"
+#include "common/clock.h"
 
-/* Several, so that one stuck close does not keep withdrawn memory from being freed. */
-#define THREAD_COUNT 4
+/* A thread that takes a descriptor makes sure that another is left to take the next, so stuck
+ * closes do not keep withdrawn memory from being freed. */
+#define IDLE_THREADS_KEPT 3
+#define THREADS_MAX 256
+#define STACK_BYTES (256 * KIB)
+#define STOP_PATIENCE_MS 1000
 
 static int queue[2] = {-1, -1};
-static pthread_t threads[THREAD_COUNT];
-static size_t thread_count;
+static atomic_int thread_count;
+static atomic_int idle_count;
+
+static void *close_queued(void *unused);
+
+static int add_thread(void) {
+    pthread_attr_t attributes;
+    pthread_t thread;
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    idle_count++;
+    int r = ++thread_count > THREADS_MAX ? EAGAIN
+                                         : pthread_create(&thread, &attributes, close_queued, NULL);
+    if (r != 0) {
+        thread_count--;
+        idle_count--;
+    }
+    pthread_attr_destroy(&attributes);
+    return -r;
+}
 
 static void *close_queued(void *unused) {
     (void)unused;
-    for (int fd; read(queue[0], &fd, sizeof fd) == sizeof fd;)
+    for (int fd; read(queue[0], &fd, sizeof fd) == sizeof fd; idle_count++) {
+        if (--idle_count == 0)
+            (void)add_thread();
+        /* The easiest way for a client to make a close last. */
+        (void)setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){0}, sizeof(struct linger));
         close(fd);
+        if (idle_count >= IDLE_THREADS_KEPT)
+            break;
+    }
+    thread_count--;
     return NULL;
 }
 
@@ -28,22 +61,15 @@ int closer_start(void) {
     sigset_t previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int r = 0;
-    while (r == 0 && thread_count < THREAD_COUNT) {
-        r = pthread_create(&threads[thread_count], NULL, close_queued, NULL);
-        thread_count += r == 0;
-    }
+    int r = add_thread();
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    return -r;
+    return r;
 }
 
 void closer_stop(void) {
     fd_close(&queue[1]);
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec++;
-    while (thread_count > 0)
-        pthread_timedjoin_np(threads[--thread_count], NULL, &deadline);
+    for (uint64_t deadline = now_ms() + STOP_PATIENCE_MS; thread_count > 0 && now_ms() < deadline;)
+        nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
 }
 
 void closer_dispose(int fd) {

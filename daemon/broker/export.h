@@ -3,7 +3,13 @@
 
 #include "daemon/broker/copiers.h"
 #include "daemon/broker/owner.h"
+#include "daemon/broker/quotas.h"
 #include "daemon/broker/visitors.h"
+
+#define IDLE_LIMIT_DEFAULT_MS (UINT64_C(24) * 60 * 60 * 1000)
+/* A century: as good as never, and safe to add to a time. */
+#define IDLE_LIMIT_MAX_MS (IDLE_LIMIT_DEFAULT_MS * 365 * 100)
+#define NO_SLOT SIZE_MAX
 
 typedef struct Registry Registry;
 
@@ -27,6 +33,7 @@ typedef struct Export {
     Owner *owner;           /* or NULL */
     uint64_t idle_limit_ms; /* or 0 */
 
+    uint64_t request_id; /* by which a repeated Publish is known, or 0 */
     Visitor publisher;
     Visitors importers;
 
@@ -35,6 +42,8 @@ typedef struct Export {
     TAILQ_ENTRY(Export) link;
     struct event *idle_timer;
     uint64_t generation;
+    Tab tab;
+    size_t slot; /* in the store */
 } Export;
 
 int export_new(const char *space, const char *name, const Identity *publisher, Export **ret,

@@ -36,6 +36,10 @@ uint64_t process_start_time(pid_t pid) {
     return at ? strtoull(at + 1, NULL, 10) + 1 : 0;
 }
 
+int process_open(pid_t pid) {
+    return (int)syscall(SYS_pidfd_open, pid, 0);
+}
+
 /* Inside a user namespace, all the uids that it does not map arrive as one. */
 static bool uid_is_unmapped(uid_t uid) {
     AUTO_TEXT map = {0};
@@ -53,7 +57,7 @@ static int open_pidfd(Identity *identity, int socket) {
         return negative_errno();
     /* Before Linux 6.5. The pid could have been reused since connect(), which is a short time. */
     if (identity->pid > 0)
-        identity->pidfd = (int)syscall(SYS_pidfd_open, identity->pid, 0);
+        identity->pidfd = process_open(identity->pid);
     return 0;
 }
 
@@ -104,4 +108,23 @@ void identity_read(Identity *identity, int socket) {
 void identity_release(Identity *identity) {
     fd_close(&identity->pidfd);
     workload_release(&identity->workload);
+}
+
+const char *identity_weakness(void) {
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return NULL;
+    AUTO_CLOSE int one = pair[0];
+    AUTO_CLOSE int other = pair[1];
+    AUTO_CLOSE int pidfd = -1;
+    socklen_t size = sizeof pidfd;
+    if (getsockopt(one, SOL_SOCKET, SO_PEERPIDFD, &pidfd, &size) == 0)
+        return NULL;
+#define BY_PID                                                                                     \
+    "a caller is known by its pid, which another process could take over between connect() and "   \
+    "accept()"
+    pidfd = process_open(getpid());
+    return pidfd >= 0 ? "Without SO_PEERPIDFD (Linux 6.5), " BY_PID "."
+                      : "Without pidfds (Linux 5.3), " BY_PID
+                        ", and an export outlives its publisher by up to a second.";
 }

@@ -20,3 +20,7 @@ void identity_release(Identity *identity);
 
 /* 0 if the process has ended. */
 uint64_t process_start_time(pid_t pid);
+/* A pidfd, or -1. */
+int process_open(pid_t pid);
+/* In what this kernel makes identity weaker, or NULL. */
+const char *identity_weakness(void);

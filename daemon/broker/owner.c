@@ -1,6 +1,7 @@
 #include "daemon/broker/owner.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
 
 #include "common/clock.h"
@@ -38,7 +39,7 @@ static bool has_ended(const Owner *owner) {
         return stat(owner->cgroup_folder, &status) < 0 ? errno == ENOENT
                                                        : status.st_ino != owner->cgroup_inode;
     if (owner->pidfd >= 0)
-        return true;
+        return poll(&(struct pollfd){.fd = owner->pidfd, .events = POLLIN}, 1, 0) > 0;
     errno = 0;
     return process_start_time(owner->pid) != owner->start_time &&
            (errno == 0 || errno == ENOENT || errno == ESRCH);
@@ -110,21 +111,50 @@ static bool find_cgroup_folder(const Workload *workload, Text *folder, struct st
     return !folder->failed && stat(folder->data, status) == 0;
 }
 
+static int owner_of_cgroup(Owners *owners, const char *folder, ino_t inode, Owner **ret,
+                           Error *error) {
+    Owner *owner;
+    LIST_FOREACH (owner, &owners->all, link)
+        if (owner->cgroup_inode == inode && string_equal(owner->cgroup_folder, folder)) {
+            owner->references++;
+            *ret = owner;
+            return 0;
+        }
+    Owner description = {.pidfd = -1, .cgroup_inode = inode, .cgroup_folder = strdup(folder)};
+    return description.cgroup_folder ? add_owner(owners, &description, ret, error)
+                                     : error_set_no_memory(error);
+}
+
 int owner_of_workload(Owners *owners, const Workload *workload, Owner **ret, Error *error) {
     AUTO_TEXT folder = {0};
     struct stat status;
     *ret = NULL;
     if (workload->cgroup.length == 0 || !find_cgroup_folder(workload, &folder, &status))
         return 0;
-    Owner *owner;
-    LIST_FOREACH (owner, &owners->all, link)
-        if (owner->cgroup_inode == status.st_ino &&
-            string_equal(owner->cgroup_folder, folder.data)) {
-            owner->references++;
-            *ret = owner;
-            return 0;
-        }
-    Owner description = {.pidfd = -1, .cgroup_inode = status.st_ino};
-    description.cgroup_folder = MOVE(folder.data);
-    return add_owner(owners, &description, ret, error);
+    return owner_of_cgroup(owners, folder.data, status.st_ino, ret, error);
+}
+
+OwnerTrace owner_trace(const Owner *owner) {
+    return (OwnerTrace){owner->pid, owner->start_time, owner->start_time == 0 ? owner->pidfd : -1,
+                        owner->cgroup_folder, owner->cgroup_inode};
+}
+
+int owner_find_again(Owners *owners, const OwnerTrace *trace, Owner **ret, Error *error) {
+    /* Opened first: if the start time still fits afterwards, it is that process's. */
+    AUTO_CLOSE int opened = trace->start_time != 0 ? process_open(trace->pid) : -1;
+    Owner traced = {.pid = trace->pid,
+                    .start_time = trace->start_time,
+                    .pidfd = trace->pidfd,
+                    .cgroup_folder = (char *)trace->cgroup_folder,
+                    .cgroup_inode = trace->cgroup_inode};
+    *ret = NULL;
+    if (has_ended(&traced))
+        return 0;
+    if (trace->cgroup_folder)
+        return owner_of_cgroup(owners, trace->cgroup_folder, trace->cgroup_inode, ret, error);
+    Identity identity = {.pid = trace->pid,
+                         .start_time = trace->start_time,
+                         .pidfd = opened >= 0 ? opened : trace->pidfd,
+                         .problem = "its record names none"};
+    return owner_of_process(owners, &identity, ret, error);
 }

@@ -21,3 +21,16 @@ int owner_of_process(Owners *owners, const Identity *identity, Owner **ret, Erro
 /* Gives NULL if the workload has no end, or its cgroup is out of gdrd's sight. */
 int owner_of_workload(Owners *owners, const Workload *workload, Owner **ret, Error *error);
 void owner_unref(Owner *owner);
+
+/* By what a later gdrd finds an owner again. Borrows what it holds. */
+typedef struct {
+    pid_t pid;
+    uint64_t start_time;
+    int pidfd; /* only for a process that gdrd cannot see in /proc */
+    const char *cgroup_folder;
+    uint64_t cgroup_inode;
+} OwnerTrace;
+
+OwnerTrace owner_trace(const Owner *owner);
+/* Gives NULL if it has ended. */
+int owner_find_again(Owners *owners, const OwnerTrace *trace, Owner **ret, Error *error);

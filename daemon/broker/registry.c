@@ -3,6 +3,8 @@
 #include <search.h>
 
 #include "common/clock.h"
+#include "daemon/broker/audit.h"
+#include "daemon/broker/export_charge.h"
 
 static int compare_exports(const void *left, const void *right) {
     const Export *a = left;
@@ -18,12 +20,17 @@ static int compare_export_pointers(const void *left, const void *right) {
 static void forget(Export *export) {
     TAILQ_REMOVE(&export->registry->exports, export, link);
     export->registry->count--;
-    export_free(export);
+    store_remove(export->registry->store, export);
 }
 
 void registry_withdraw(Export *export) {
     tdelete(export, &export->registry->by_name, compare_exports);
     forget(export);
+}
+
+static void expire(Export *export) {
+    audit_expiry(export);
+    registry_withdraw(export);
 }
 
 /* Goes by the export and not its name, so an old publisher's end cannot remove a replacement. */
@@ -32,17 +39,19 @@ static void on_owner_ended(void *context, const Owner *owner) {
     for (Export *export = TAILQ_FIRST(&registry->exports), *next; export; export = next) {
         next = TAILQ_NEXT(export, link);
         if (export->owner == owner)
-            registry_withdraw(export);
+            expire(export);
     }
 }
 
 static void on_idle(evutil_socket_t fd, short what, void *export) {
     (void)fd, (void)what;
-    registry_withdraw(export);
+    expire(export);
 }
 
-void registry_init(Registry *registry, struct event_base *loop) {
+void registry_init(Registry *registry, struct event_base *loop, Quotas *quotas, Store *store) {
     *registry = (Registry){.loop = loop,
+                           .quotas = quotas,
+                           .store = store,
                            .owners = {.loop = loop, .ended = on_owner_ended, .context = registry}};
     TAILQ_INIT(&registry->exports);
 }
@@ -50,7 +59,8 @@ void registry_init(Registry *registry, struct event_base *loop) {
 void registry_release(Registry *registry) {
     for (Export *export = TAILQ_FIRST(&registry->exports), *next; export; export = next) {
         next = TAILQ_NEXT(export, link);
-        registry_withdraw(export);
+        tdelete(export, &registry->by_name, compare_exports);
+        export_free(export);
     }
 }
 
@@ -60,14 +70,15 @@ Export *registry_find(Registry *registry, const char *space, const char *name) {
     return slot ? *slot : NULL;
 }
 
-static void restart_idle_time(Export *export) {
-    struct timeval limit = timeval_from_ms(export->idle_limit_ms);
+static void start_idle_timer(Export *export, uint64_t idle_ms) {
+    struct timeval left = timeval_from_ms(export->idle_limit_ms - idle_ms);
     if (export->idle_timer)
-        event_add(export->idle_timer, &limit);
+        event_add(export->idle_timer, &left);
 }
 
 void registry_note_import(Export *export, const Identity *importer) {
-    restart_idle_time(export);
+    store_note_use(export->registry->store, export);
+    start_idle_timer(export, 0);
     visitors_note(&export->importers, importer);
 }
 
@@ -82,37 +93,71 @@ static void wake_waiters(Registry *registry, Export *export) {
     }
 }
 
+/* Gives the export its place in the tree, which still holds any that it will replace. */
+static int prepare(Registry *registry, Export *export, Export ***ret_place, Error *error) {
+    if (export->idle_limit_ms > 0 &&
+        !(export->idle_timer = evtimer_new(registry->loop, on_idle, export)))
+        return error_set_no_memory(error);
+    *ret_place = tsearch(export, &registry->by_name, compare_exports);
+    return *ret_place ? 0 : error_set_no_memory(error);
+}
+
+static void enter(Registry *registry, Export *export, Export **place, uint64_t idle_ms) {
+    Export *previous = *place;
+    *place = export;
+    if (previous != export)
+        forget(previous);
+    export->registry = registry;
+    TAILQ_INSERT_TAIL(&registry->exports, export, link);
+    registry->count++;
+    registry->last_generation = size_max(registry->last_generation, export->generation);
+    start_idle_timer(export, idle_ms);
+}
+
 int registry_publish(Registry *registry, Export *export, bool exclusive, Error *error) {
     Export *previous = registry_find(registry, export->space, export->name);
     if (previous && exclusive)
         return error_set(error, ERROR_NAME_TAKEN,
                          "Choose another name, withdraw that export, or allow replacing it.",
                          "an export named '%s' exists already", export->name);
-    if (!previous && registry->count == EXPORTS_MAX)
-        return error_set(error, ERROR_LIMIT_REACHED,
-                         "Withdraw exports that are no longer needed ('gdrctl ls --all').",
-                         "gdrd holds its limit of %d exports", EXPORTS_MAX);
-    if (export->idle_limit_ms > 0 &&
-        !(export->idle_timer = evtimer_new(registry->loop, on_idle, export)))
-        return error_set_no_memory(error);
-    Export **slot = tsearch(export, &registry->by_name, compare_exports);
-    if (!slot)
-        return error_set_no_memory(error);
-    *slot = export;
-    if (previous)
-        forget(previous);
-
     /* From the clock rather than a counter, so that a restart reuses no generation and the gaps
      * tell a tenant nothing of other spaces. */
-    uint64_t now = clock_microseconds(CLOCK_REALTIME);
-    registry->last_generation =
-        now > registry->last_generation ? now : registry->last_generation + 1;
-    export->generation = registry->last_generation;
-    export->registry = registry;
-    TAILQ_INSERT_TAIL(&registry->exports, export, link);
-    registry->count++;
-    restart_idle_time(export);
+    export->generation =
+        size_max(clock_microseconds(CLOCK_REALTIME), registry->last_generation + 1);
+    Export **place = NULL;
+    int r = export_charge(registry, export, previous, error);
+    if (r == 0)
+        r = prepare(registry, export, &place, error);
+    if (r != 0)
+        return r;
+    /* The new entry is stored before the old one goes, so a crash leaves at least one. */
+    r = store_add(registry->store, export, error);
+    if (r < 0) {
+        if (!previous)
+            tdelete(export, &registry->by_name, compare_exports);
+        return r;
+    }
+    enter(registry, export, place, 0);
     wake_waiters(registry, export);
+    return 0;
+}
+
+int registry_restore(Registry *registry, Export *export, Error *error) {
+    const Export *rival = registry_find(registry, export->space, export->name);
+    if (rival && rival->generation >= export->generation) {
+        store_remove(registry->store, export);
+        return 0;
+    }
+    Export **place = NULL;
+    int r = export_charge_regardless(registry, export, error);
+    if (r == 0)
+        r = prepare(registry, export, &place, error);
+    if (r != 0) {
+        export_free(export);
+        return r;
+    }
+    enter(registry, export, place,
+          size_min(store_idle_ms(registry->store, export), export->idle_limit_ms));
     return 0;
 }
 

@@ -1,9 +1,7 @@
 /* The published exports, by space and name, and those who wait for one. */
 #pragma once
 
-#include "daemon/broker/export.h"
-
-#define EXPORTS_MAX 10000
+#include "daemon/broker/store.h"
 
 typedef struct Waiter Waiter;
 struct Waiter {
@@ -17,6 +15,8 @@ struct Waiter {
 
 struct Registry {
     struct event_base *loop;
+    Quotas *quotas;
+    Store *store;
     Owners owners;
     void *by_name; /* a tsearch() tree */
     TAILQ_HEAD(, Export) exports;
@@ -25,13 +25,16 @@ struct Registry {
     LIST_HEAD(, Waiter) waiters;
 };
 
-void registry_init(Registry *registry, struct event_base *loop);
+void registry_init(Registry *registry, struct event_base *loop, Quotas *quotas, Store *store);
+/* Leaves the store as it is, for the next gdrd. */
 void registry_release(Registry *registry);
 
 Export *registry_find(Registry *registry, const char *space, const char *name);
 /* Makes the export visible, in place of any of the same name unless `exclusive`. Takes it if it
  * succeeds. */
 int registry_publish(Registry *registry, Export *export, bool exclusive, Error *error);
+/* Takes an export that was in the store, whatever the limits are now. */
+int registry_restore(Registry *registry, Export *export, Error *error);
 void registry_withdraw(Export *export);
 /* Restarts the export's idle time, and remembers who it was. */
 void registry_note_import(Export *export, const Identity *importer);

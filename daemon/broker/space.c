@@ -7,6 +7,8 @@
 #include "proto/export_rules.h"
 #include "proto/wire_limits.h"
 
+#define SHOWN_HASH_DIGITS 12
+
 int space_salt_make(SpaceSalt *salt) {
     return getrandom(salt->bytes, sizeof salt->bytes, 0) < 0 ? negative_errno() : 0;
 }
@@ -31,6 +33,7 @@ static int name_keyed_space(Space *space, const SpaceSalt *salt, const char *key
     explicit_bzero(key, digits / 2);
 
     *space = (Space){.name = space->keyed_name, .is_keyed = true, .keyed_name = "key:"};
+    memcpy(&space->key_digest, digest, sizeof space->key_digest);
     hex_encode(digest, sizeof digest, space->keyed_name + strlen("key:"));
     return 0;
 }
@@ -47,4 +50,8 @@ int space_find(Space *space, const SpaceSalt *salt, const Identity *identity, co
                          "cannot tell which workload is calling: %s", identity->problem);
     *space = (Space){.name = text_string(&identity->workload.name)};
     return 0;
+}
+
+int space_shown_length(const char *name) {
+    return string_after(name, "key:") ? (int)strlen("key:") + SHOWN_HASH_DIGITS : (int)strlen(name);
 }

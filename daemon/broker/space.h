@@ -11,6 +11,7 @@ typedef struct {
 typedef struct {
     const char *name;
     bool is_keyed;
+    uint64_t key_digest;
     char keyed_name[sizeof "key:" + 64];
 } Space;
 
@@ -18,3 +19,5 @@ int space_salt_make(SpaceSalt *salt);
 /* `key_hex` may be NULL. The result borrows from `identity`, and must stay where it is. */
 int space_find(Space *space, const SpaceSalt *salt, const Identity *identity, const char *key_hex,
                Error *error);
+/* How much of a space's name may be shown: a key's hash is cut short. */
+int space_shown_length(const char *name);

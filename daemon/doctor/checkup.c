@@ -1,6 +1,7 @@
 #include "daemon/doctor/checkup.h"
 
 #include "daemon/doctor/known_faults.h"
+#include "daemon/doctor/rules.h"
 
 static void drop_faults_of_other_versions(Diagnosis *diagnosis, const Versions *versions) {
     Findings *findings = &diagnosis->findings;
@@ -22,6 +23,7 @@ void checkup_make(Checkup *checkup, const Diagnosis *whole, const Snapshot *snap
     rules_view(checkup);
     rules_settings(diagnosis, environment, &diagnosis->findings);
     drop_faults_of_other_versions(diagnosis, &checkup->view.versions);
+    findings_accept(&diagnosis->findings, &diagnosis->node->config.accepted);
     findings_sort(&diagnosis->findings);
 }
 

@@ -4,7 +4,7 @@
 
 static Rules *const rules_of_the_node[] = {rules_inventory, rules_adapters, rules_gpus,
                                            rules_iommu,     rules_links,    rules_port_quality,
-                                           rules_affinity,  rules_nvlink};
+                                           rules_affinity,  rules_nvlink,   rules_config};
 /* A process can have other NICs, providers and addresses than the host. */
 static Rules *const rules_of_the_viewer[] = {rules_methods, rules_acs, rules_port_states,
                                              rules_gids, rules_known_faults};
@@ -35,6 +35,7 @@ void diagnosis_make(Diagnosis *diagnosis, const NodeFacts *node, const Assignmen
     begin(diagnosis, node, assignment);
     FOR_EACH_ELEMENT (rules, rules_of_the_node)
         (*rules)(diagnosis);
+    findings_accept(&diagnosis->findings, &node->config.accepted);
     findings_sort(&diagnosis->findings);
 }
 

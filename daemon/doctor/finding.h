@@ -32,6 +32,7 @@ typedef struct {
     StringSet evidence;
     StringSet devices; /* the subjects' PCI addresses */
     bool depends_on_viewer;
+    bool is_accepted; /* by the operator */
 } Finding;
 
 typedef struct {

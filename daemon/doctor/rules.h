@@ -38,3 +38,7 @@ void finding_add_nic(Finding *finding, const Nic *nic);
 void finding_add_pair(Finding *finding, const Pair *pair);
 /* Says which GPUs use another NIC because this one, their own, is not usable. */
 void finding_add_borrowers(Finding *finding, const Diagnosis *diagnosis, const Adapter *adapter);
+Rules rules_config;
+
+/* Marks the findings that `accepted` covers, and lowers them to info. */
+void findings_accept(Findings *findings, const Words *accepted);

@@ -6,6 +6,7 @@ void node_facts_read(NodeFacts *node, const Snapshot *snapshot) {
     *node = (NodeFacts){0};
     const Entry *root = snapshot->root;
     AUTO_JSON *probes = probes_read(node, root);
+    node_config_read(node, root);
     host_facts_read(node, root, probes);
     driver_facts_read(node, root, probes);
     pci_facts_read(node, root);
@@ -16,5 +17,6 @@ void node_facts_read(NodeFacts *node, const Snapshot *snapshot) {
 }
 
 void node_facts_release(NodeFacts *node) {
+    arena_release(&node->config_arena);
     arena_release(&node->arena);
 }

@@ -2,6 +2,7 @@
  * is 0, is unknown. */
 #pragma once
 
+#include "daemon/config/config.h"
 #include "daemon/facts/gpu.h"
 #include "daemon/facts/nic.h"
 
@@ -71,7 +72,10 @@ typedef struct {
     const char *probes_problem; /* with probes.json as a whole */
     LibraryFacts libraries[LIBRARY_COUNT];
     TopologyFileFacts topology_file;
-    PciDevice **pci; /* by address */
+    NodeConfig config;
+    Arena config_arena;
+    const char *config_problem; /* if set, none of it is used */
+    PciDevice **pci;            /* by address */
     size_t pci_count;
     Gpu *gpus; /* by address */
     size_t gpu_count;
@@ -94,3 +98,10 @@ const Gpu *node_find_gpu(const NodeFacts *node, const char *uuid, const char *pc
 const char *node_numa_cpus(Arena *arena, const NodeFacts *node, int numa);
 /* A value of /proc/driver/nvidia/params, by its name without "NVreg_"; or NULL. */
 const char *driver_parameter(Arena *arena, const DriverFacts *driver, const char *name);
+
+/* Whether a word of the configuration means this device. `name` or `device` may be NULL. */
+bool device_is_named(const char *name, const PciDevice *device, const char *pattern);
+bool gpu_is_named(const Gpu *gpu, const char *pattern);
+bool nic_is_excluded(const NodeFacts *node, const Nic *nic, const PciDevice *device);
+/* The configuration's line for the GPU, or NULL. */
+const Words *gpu_configured_nics(const NodeFacts *node, const Gpu *gpu);

@@ -26,3 +26,4 @@ json_object *json_file_read(Arena *arena, const Entry *root, const char *name,
                             const char **ret_problem);
 Truth probe_truth(const json_object *object, const char *key);
 const char *probe_string(NodeFacts *node, const json_object *object, const char *key);
+void node_config_read(NodeFacts *node, const Entry *root);

@@ -147,8 +147,13 @@ static size_t place_devices(NodeFacts *node, const Reading *reading) {
 
 void topology_file_read(NodeFacts *node, const Entry *root) {
     TopologyFileFacts *facts = &node->topology_file;
-    const char *path = TOPOLOGY_FILE_CONFIGURED;
-    const Entry *file = entry_find(root, path);
+    /* A snapshot holds the operator's file in one place, wherever it came from. */
+    const char *path = string_or(node->config.topology_file, TOPOLOGY_FILE_CONFIGURED);
+    const Entry *file = entry_find(root, TOPOLOGY_FILE_CONFIGURED);
+    if (!file && node->config.topology_file) {
+        *facts = (TopologyFileFacts){.path = path, .problem = "it does not exist"};
+        return;
+    }
     if (!file && node->host.is_virtual != TRUTH_NO) {
         path = TOPOLOGY_FILE_DEFAULT;
         file = entry_find(root, path);

@@ -136,6 +136,7 @@ static void read_json(View *view, const NodeFacts *node, const json_object *json
 void view_read(View *view, const NodeFacts *node, const Snapshot *snapshot, const json_object *json,
                const json_object *environment) {
     *view = (View){.seen = *node, .environment = environment};
+    view->seen.config_arena = (Arena){0};
     view->seen.arena = (Arena){0};
     view->seen.nics = NULL;
     view->seen.nic_count = 0;

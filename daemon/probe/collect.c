@@ -1,9 +1,10 @@
 #include "daemon/probe/collect.h"
 
+#include "daemon/config/config.h"
 #include "daemon/facts/topology_paths.h"
 #include "proto/snapshot_format.h"
 
-static void collect_modules(FileReader *reader, Entry *root) {
+void collect_modules(FileReader *reader, Entry *root) {
     Entry *modules = file_reader_find(reader, root, "sys/module");
     file_reader_read_all(reader, modules,
                          PATHS("nvidia/version", "nvidia_peermem/version", "nv_peer_mem/version",
@@ -30,7 +31,7 @@ static void collect_pci_arguments(FileReader *reader, Entry *root) {
     snapshot_set_data(&reader->snapshot, file, ENTRY_FILE, kept.data, kept.length);
 }
 
-static void collect_device_nodes(FileReader *reader, Entry *root) {
+void collect_device_nodes(FileReader *reader, Entry *root) {
     file_reader_list(reader, root, "dev", "nvidia*");
     file_reader_list(reader, root, "dev/nvidia-caps-imex-channels", "channel*");
     file_reader_list(reader, root, "dev/char", "195:*");
@@ -60,8 +61,14 @@ void collect_host_files(FileReader *reader) {
 }
 
 void collect_saved_files(FileReader *reader) {
+    Entry *root = reader->snapshot.root;
+    file_reader_read(reader, root, CONFIG_FILE);
+    Entry *drop_ins =
+        file_reader_list(reader, root, CONFIG_FILE CONFIG_DROP_IN_SUFFIX, CONFIG_DROP_IN_PATTERN);
+    for (size_t i = 0; i < entry_child_count(drop_ins); i++)
+        file_reader_read(reader, drop_ins, drop_ins->children[i]->name);
     file_reader_read_all(
-        reader, reader->snapshot.root,
+        reader, root,
         PATHS(SNAPSHOT_PROBES_FILE, SNAPSHOT_VIEW_FILE, "proc/self/limits", "proc/self/status"));
 }
 

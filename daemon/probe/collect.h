@@ -17,3 +17,5 @@ void collect_pci(FileReader *reader);
 /* Collects the PCI function at or above `entry`, and every bridge above that. */
 void collect_pci_branch(FileReader *reader, Entry *entry);
 void collect_rdma(FileReader *reader);
+void collect_modules(FileReader *reader, Entry *root);
+void collect_device_nodes(FileReader *reader, Entry *root);

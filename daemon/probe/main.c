@@ -4,6 +4,7 @@
 #include "common/log.h"
 #include "common/privilege.h"
 #include "common/program.h"
+#include "common/shared_library.h"
 #include "daemon/facts/snapshot_json.h"
 #include "daemon/probe/collect.h"
 #include "daemon/probe/drivers.h"
@@ -55,6 +56,15 @@ static int ask_drivers(Probe *probe, Snapshot *snapshot, Error *error) {
     return 0;
 }
 
+static bool gdrd_wants_drivers(Probe *probe) {
+    AUTO_MESSAGE request = {0};
+    Error unused;
+    if (stream_receive(&probe->stream, &request, &unused) < 0)
+        return false;
+    const char *root = field_string(request.json, "driver_root");
+    return !root || setenv(DRIVER_ROOT_VARIABLE, root, true) == 0;
+}
+
 static int scan(Probe *probe, Error *error) {
     AUTO(file_reader_close) FileReader reader;
     int r = file_reader_open(&reader, string_or(probe->root, "/"), error);
@@ -70,6 +80,8 @@ static int scan(Probe *probe, Error *error) {
         r = privilege_drop();
         if (r < 0)
             return error_set_errno(error, r, "give up privileges before asking the drivers");
+        if (!gdrd_wants_drivers(probe))
+            return 0;
         r = ask_drivers(probe, &reader.snapshot, error);
         if (r < 0)
             return r;
@@ -101,7 +113,7 @@ int main(int argc, char **argv) {
         log_line(LOG_LEVEL_ERROR, "gdrd runs this helper by itself; try 'gdrctl status'");
         return 2;
     }
-    stream_init(&probe.stream, socket, 0, NULL);
+    stream_init(&probe.stream, socket, REQUEST_BYTES_MAX, NULL);
 
     Error error;
     int r = scan(&probe, &error);

@@ -1,7 +1,10 @@
-/* What the probe sends to gdrd. It reads nothing in return.
+/* What the probe sends to gdrd.
  *
  * Each message is a snapshot entry, a Varlink error, or {"stage": ...}: "files" once the snapshot
- * is worth using though a driver may yet hang, and "end" when it is whole. */
+ * is worth using though a driver may yet hang, and "end" when it is whole.
+ *
+ * After "files" it gives up its privileges, and only then reads: {"driver_root": ...} has it ask
+ * the drivers, and a hang-up has it leave them alone. */
 #pragma once
 
 #define PROBE_PROGRAM "gdrd-probe"

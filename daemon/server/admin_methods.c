@@ -2,6 +2,8 @@
 #include "daemon/server/dispatch.h"
 #include "daemon/server/export_json.h"
 #include "daemon/server/scan_call.h"
+#include "daemon/server/service_methods.h"
+#include "daemon/server/stored_call.h"
 #include "proto/interface_texts.h"
 
 /* As much of a hash or an id as listings show. */
@@ -69,8 +71,10 @@ static int visit_chosen(Call *call, bool withdraws, Error *error) {
         if (!is_chosen(call, *export))
             continue;
         write_owned_export(*export, &call->reply);
-        if (withdraws)
+        if (withdraws) {
+            call_audit(call, "withdraw", *export);
             registry_withdraw(*export);
+        }
     }
     writer_end_array(&call->reply);
     return 0;
@@ -85,11 +89,17 @@ static int withdraw(Call *call, Error *error) {
         !field_is_true(call->parameters, "all"))
         return error_set_invalid(error, "all", "Name a space or a GPU, or set 'all'.",
                                  "the call does not say what to withdraw");
-    return visit_chosen(call, true, error);
+    int r = visit_chosen(call, true, error);
+    if (r < 0)
+        return r;
+    if (!field(call->parameters, "space") && !field(call->parameters, "gpu") &&
+        !field(call->parameters, "name"))
+        store_drop_set_aside(&call->server->store);
+    return call_reply_once_stored(call);
 }
 
 static int rescan(Call *call, Error *error) {
-    return call_after_scan(call, true, NULL, error);
+    return call_after_scan(call, SCAN_FRESH, NULL, error);
 }
 
 #define CHOICE                                                                                     \
@@ -101,6 +111,8 @@ static const VarlinkMethod methods[] = {
     {"ListExports", list_exports, {CHOICE}},
     {"Withdraw", withdraw, {CHOICE, {"all", PARAMETER_BOOL, false}}},
     {"Rescan", rescan, {{0}}},
+    {"Reload", method_reload, {{0}}},
+    {"GetMetrics", method_get_metrics, {{0}}},
 };
 
 const Interface admin_interface = {.name = "io.gdrd.admin",

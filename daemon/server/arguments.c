@@ -17,6 +17,9 @@ static const char help[] =
     "  --user                  serve this user alone, with no root, where clients also look\n"
     "  --socket PATH           the workload socket (default /run/gdrd/gdrd.sock)\n"
     "  --admin-socket PATH     the operator socket (default /run/gdrd-admin/admin.sock)\n"
+    "  --config FILE           the configuration (default /etc/gdrd/gdrd.conf), with "
+    "FILE.d/*.conf\n"
+    "  --check-config          print the configuration's settings, or its first mistake, and end\n"
     "  --no-copies             refuse brokered copies, so that gdrd never makes a CUDA context\n"
     "  --root DIR              describe a saved snapshot in place of this host\n"
     "  --scan-timeout SECONDS  how long a driver may take to answer (default 45, at most 100)\n"
@@ -61,6 +64,12 @@ static int apply_option(Arguments *arguments, int option, const char *word, Erro
     case 'c':
         arguments->refuses_copies = true;
         return 0;
+    case 'f':
+        arguments->config_path = optarg;
+        return 0;
+    case 'k':
+        arguments->checks_config = true;
+        return 0;
     case 'h':
         fputs(help, stdout);
         return 1;
@@ -84,6 +93,8 @@ int arguments_parse(Arguments *arguments, int argc, char **argv, Error *error) {
         {"probe-socket", required_argument, NULL, 'p'},
         {"stdin", no_argument, NULL, 'i'},
         {"no-copies", no_argument, NULL, 'c'},
+        {"config", required_argument, NULL, 'f'},
+        {"check-config", no_argument, NULL, 'k'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'v'},
         {0},

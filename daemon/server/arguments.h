@@ -5,6 +5,8 @@
 
 typedef struct {
     const char *socket_paths[2]; /* by SocketRole; NULL for the default */
+    const char *config_path;     /* or NULL */
+    bool checks_config;
     bool is_for_user;
     bool serves_stdin;
     bool refuses_copies;

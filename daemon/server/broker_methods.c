@@ -4,12 +4,20 @@
 #include <inttypes.h>
 
 #include "daemon/server/export_json.h"
+#include "daemon/server/stored_call.h"
 #include "proto/export_rules.h"
 #include "proto/interface_texts.h"
 
 static int call_get_space(const Call *call, Space *space, Error *error) {
-    return space_find(space, &call->server->salt, &call->peer->identity,
-                      field_string(call->parameters, "key"), error);
+    Peer *peer = call->peer;
+    int r = space_find(space, &call->server->store.ledger->salt, &peer->identity,
+                       field_string(call->parameters, "key"), error);
+    if (r < 0 || !space->is_keyed || space->key_digest == peer->last_key_digest)
+        return r;
+    r = tab_use_key(&peer->tab, space->key_digest, error);
+    if (r == 0)
+        peer->last_key_digest = space->key_digest;
+    return r;
 }
 
 int call_get_space_and_name(const Call *call, Space *space, const char **ret_name, Error *error) {
@@ -69,9 +77,11 @@ static int get_chunks(Call *call, Error *error) {
 static int withdraw(Call *call, Error *error) {
     Export *export = NULL;
     int r = call_find_export(call, &export, error);
-    if (r == 0)
-        registry_withdraw(export);
-    return r;
+    if (r != 0)
+        return r;
+    call_audit(call, "withdraw", export);
+    registry_withdraw(export);
+    return call_reply_once_stored(call);
 }
 
 static int list(Call *call, Error *error) {
@@ -130,7 +140,8 @@ static const VarlinkMethod methods[] = {
       {"metadata", PARAMETER_OBJECT, false},
       {"persistent", PARAMETER_BOOL, false},
       {"idle_limit_ms", PARAMETER_UINT, false},
-      {"exclusive", PARAMETER_BOOL, false}}},
+      {"exclusive", PARAMETER_BOOL, false},
+      {"request_id", PARAMETER_UINT, false}}},
     {"Attach",
      method_attach,
      {{"gpu", PARAMETER_STRING, true},

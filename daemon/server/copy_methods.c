@@ -57,10 +57,13 @@ int method_copy(Call *call, Error *error) {
         r = check_range(copy->offsets[END_CALLER], copy->size, attached->chunks.total_size,
                         "the buffer", error);
     if (r == 0)
+        r = tab_set(&call->peer->tab, RESOURCE_COPIES, 1, error);
+    if (r == 0)
         r = copiers_submit(&call->server->copiers, copy, error);
     if (r < 0)
         return r;
     registry_note_import(export, &call->peer->identity);
+    call_audit(call, copy->source == END_CALLER ? "copy-to" : "copy-from", export);
     writer_uint(&call->reply, "generation", export->generation);
     call->cancel = cancel;
     return CALL_DEFERRED;

@@ -1,6 +1,7 @@
 #include "daemon/server/dispatch.h"
 
 #include "config.h"
+#include "daemon/broker/audit.h"
 #include "daemon/server/scan_call.h"
 #include "proto/interface_texts.h"
 
@@ -141,13 +142,8 @@ int dispatch_call(Call *call, Error *error) {
     if (r == 0)
         r = check_parameters(method, field(call->request.json, "parameters"), error);
     if (r == 0 && interface->needs_scan && !call->server->scanner.view)
-        return call_after_scan(call, false, method->handle, error);
-    if (r == 0)
-        r = method->handle(call, error);
-    /* Chunks that were staged for a call that failed must not end up in a later export. */
-    if (r < 0)
-        chunk_list_release(&call->peer->staged);
-    return r;
+        return call_after_scan(call, SCAN_UNDER_WAY, method->handle, error);
+    return r == 0 ? method->handle(call, error) : r;
 }
 
 int call_get_gpu(const Call *call, const char *key, GpuUuid *ret, Error *error) {
@@ -156,4 +152,8 @@ int call_get_gpu(const Call *call, const char *key, GpuUuid *ret, Error *error) 
         return error_set_invalid(error, key, "Name the GPU as 'nvidia-smi -L' does.",
                                  "'%.100s' is not the UUID of a GPU", string_or(text, ""));
     return 0;
+}
+
+void call_audit(const Call *call, const char *event, const Export *export) {
+    audit_export(&call->peer->tab, &call->peer->identity, event, export);
 }

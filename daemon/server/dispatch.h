@@ -41,3 +41,4 @@ extern const Interface admin_interface;
 int dispatch_call(Call *call, Error *error);
 /* Reads a string parameter as a GPU's UUID. */
 int call_get_gpu(const Call *call, const char *key, GpuUuid *ret, Error *error);
+void call_audit(const Call *call, const char *event, const Export *export);

@@ -1,7 +1,5 @@
 #include "daemon/server/export_json.h"
 
-#include <stdio.h>
-
 void export_write_fields(const Export *export, Writer *writer) {
     GpuUuidText gpu = gpu_uuid_format(&export->memory.gpu);
     writer_string(writer, "name", export->name);
@@ -57,7 +55,7 @@ void reply_with_metadata(Call *call, const Export *export) {
 }
 
 void space_write_name(Writer *writer, const char *space) {
-    char shortened[sizeof "key:" + 12];
-    snprintf(shortened, sizeof shortened, "%.*s", (int)sizeof shortened - 1, space);
-    writer_string(writer, "space", string_after(space, "key:") ? shortened : space);
+    AUTO_TEXT shown = {0};
+    text_append_bytes(&shown, space, (size_t)space_shown_length(space));
+    writer_string(writer, "space", text_string(&shown));
 }

@@ -10,6 +10,7 @@
 
 static void hand_over(Call *call, Export *export) {
     registry_note_import(export, &call->peer->identity);
+    call_audit(call, "import", export);
     reply_with_export(call, export);
     reply_with_chunks(call, export, 0);
     reply_with_metadata(call, export);
@@ -49,6 +50,9 @@ static void on_timeout(evutil_socket_t fd, short what, void *context) {
 
 static int start_waiting(Call *call, const char *name, uint64_t newer_than, Error *error) {
     uint64_t timeout_ms = field_uint_or(call->parameters, "timeout_ms", UINT64_MAX);
+    int r = tab_set(&call->peer->tab, RESOURCE_WAITERS, 1, error);
+    if (r < 0)
+        return r;
     call->import.timer = NULL;
     if (timeout_ms <= TIMEOUT_MAX_MS) {
         struct timeval timeout = timeval_from_ms(timeout_ms);

@@ -8,6 +8,8 @@
 #include "common/log.h"
 
 #define PAUSE_MS 200
+/* Enough that a newcomer gets through the backlog while others keep the loop busy. */
+#define ACCEPTS_PER_TURN 64
 #define CHOOSE_A_PATH "Run 'gdrd --user', or choose other paths with --socket and --admin-socket."
 
 static void on_pause_over(evutil_socket_t fd, short what, void *context) {
@@ -19,11 +21,12 @@ static void on_connection(evutil_socket_t fd, short what, void *context) {
     (void)what;
     Listener *listener = context;
     Error error;
-    int socket = accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    if (socket >= 0) {
+    for (int count = 1, socket;
+         (socket = accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0; count++) {
         /* A client that is turned away has been told why. */
         (void)peer_new(listener->server, socket, listener->role, &error);
-        return;
+        if (count == ACCEPTS_PER_TURN)
+            return;
     }
     if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED)
         return;

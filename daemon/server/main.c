@@ -1,28 +1,37 @@
 /* gdrd: sets the daemon up, runs its loop, and takes it down. */
 #include <signal.h>
+#include <stdio.h>
 #include <sys/resource.h>
-#include <systemd/sd-daemon.h>
 
 #include "common/log.h"
 #include "common/program.h"
 #include "daemon/broker/closer.h"
-#include "daemon/server/arguments.h"
-#include "daemon/server/listener.h"
+#include "daemon/server/chores.h"
+#include "daemon/server/config_files.h"
+#include "daemon/server/configure.h"
+#include "daemon/server/inheritance.h"
+#include "daemon/server/peer_charges.h"
 
-static const int watched_signals[] = {SIGTERM, SIGINT, SIGCHLD};
+static const int watched_signals[] = {SIGTERM, SIGINT, SIGCHLD, SIGHUP};
 
 typedef struct {
     Server server;
     Listener listeners[2]; /* by SocketRole */
+    Inheritance inheritance;
+    Chores chores;
     struct event *signals[ARRAY_LENGTH(watched_signals)];
 } Daemon;
 
-static void on_signal(evutil_socket_t number, short what, void *loop) {
+static void on_signal(evutil_socket_t number, short what, void *context) {
     (void)what;
+    Server *server = context;
+    Error logged;
     if (number == SIGCHLD)
         helpers_reap();
+    else if (number == SIGHUP)
+        (void)server_reload(server, &logged);
     else
-        event_base_loopbreak(loop);
+        event_base_loopbreak(server->loop);
 }
 
 /* Every export is at least one descriptor, and the usual soft limit is 1024. */
@@ -41,22 +50,26 @@ static int daemon_init(Daemon *daemon, const Arguments *arguments, Error *error)
     server->loop = event_base_new();
     if (!server->loop)
         return error_set_errno(error, errno, "make the event loop");
-    server->scanner = (Scanner){.loop = server->loop, .settings = arguments->scan};
+    server->arguments = arguments;
+    server->scanner = (Scanner){.loop = server->loop,
+                                .settings = arguments->scan,
+                                .config = &server->config,
+                                .adds_config = config_is_own(arguments)};
+    server->sampler.scanner = &server->scanner;
     server->checkers.loop = server->loop;
-    server->copiers = (Copiers){.loop = server->loop, .are_off = arguments->refuses_copies};
-    registry_init(&server->registry, server->loop);
+    server->copiers.loop = server->loop;
+    registry_init(&server->registry, server->loop, &server->quotas, &server->store);
 
     for (size_t i = 0; i < ARRAY_LENGTH(watched_signals); i++) {
-        daemon->signals[i] =
-            evsignal_new(server->loop, watched_signals[i], on_signal, server->loop);
+        daemon->signals[i] = evsignal_new(server->loop, watched_signals[i], on_signal, server);
         if (!daemon->signals[i] || event_add(daemon->signals[i], NULL) < 0)
             return error_set_errno(error, errno, "watch for signals");
     }
-    int r = space_salt_make(&server->salt);
+    int r = closer_start();
     if (r < 0)
-        return error_set_errno(error, r, "get random bytes");
-    r = closer_start();
-    return r < 0 ? error_set_errno(error, r, "start a thread") : 0;
+        return error_set_errno(error, r, "start a thread");
+    r = inheritance_receive(&daemon->inheritance, server, error);
+    return r < 0 ? r : server_configure_first(server, error);
 }
 
 static void daemon_release(Daemon *daemon) {
@@ -69,39 +82,25 @@ static void daemon_release(Daemon *daemon) {
         next = LIST_NEXT(peer, link);
         peer_free(peer);
     }
+    server_drop_debtors(server);
+    chores_stop(&daemon->chores);
     checkers_release(&server->checkers);
     copiers_release(&server->copiers);
     registry_release(&server->registry);
+    manager_release(&server->manager);
+    store_release(&server->store);
+    quotas_start_minute(&server->quotas);
+    sampler_release(&server->sampler);
     scanner_release(&server->scanner);
+    config_release(&server->config);
+    text_release(&server->config_mistake);
+    inheritance_release(&daemon->inheritance);
     FOR_EACH_ELEMENT (event, daemon->signals)
         if (*event)
             event_free(*event);
     event_base_free(server->loop);
     closer_stop();
     program_await_children();
-}
-
-/* Returns how many sockets systemd passed. */
-static int adopt_activated_sockets(Daemon *daemon, Error *error) {
-    char **names = NULL;
-    int count = sd_listen_fds_with_names(true, &names);
-    if (count < 0)
-        return error_set_errno(error, count, "take over systemd's sockets");
-    int r = 0;
-    for (int i = 0; i < count; i++) {
-        int fd = SD_LISTEN_FDS_START + i;
-        SocketRole role = string_equal(names[i], "operator") ? SOCKET_OPERATOR : SOCKET_WORKLOAD;
-        if (r == 0 &&
-            (daemon->listeners[role].event || sd_is_socket_unix(fd, SOCK_STREAM, 1, NULL, 0) <= 0))
-            r = error_set(error, ERROR_SYSTEM,
-                          "Pass one Unix stream socket, and one with FileDescriptorName=operator.",
-                          "cannot use the socket '%s' that systemd passed", names[i]);
-        if (r == 0)
-            r = listener_adopt(&daemon->listeners[role], &daemon->server, role, fd, error);
-        free(names[i]);
-    }
-    free(names);
-    return r < 0 ? r : count;
 }
 
 static int bind_socket(Daemon *daemon, const Arguments *arguments, SocketRole role, Error *error) {
@@ -123,7 +122,8 @@ static int bind_socket(Daemon *daemon, const Arguments *arguments, SocketRole ro
 }
 
 static int start_listening(Daemon *daemon, const Arguments *arguments, Error *error) {
-    int activated = adopt_activated_sockets(daemon, error);
+    int activated =
+        inheritance_adopt(&daemon->inheritance, &daemon->server, daemon->listeners, error);
     int r = activated < 0 ? activated : 0;
     for (SocketRole role = SOCKET_WORKLOAD; r == 0 && role <= SOCKET_OPERATOR; role++)
         if (!daemon->listeners[role].event && (activated == 0 || arguments->socket_paths[role]))
@@ -133,7 +133,7 @@ static int start_listening(Daemon *daemon, const Arguments *arguments, Error *er
         access(system_path, F_OK) == 0)
         log_line(LOG_LEVEL_WARNING, "clients try %s first; set GDRD_SOCKET to send them here",
                  system_path);
-    return r;
+    return r < 0 ? r : chores_start(&daemon->chores, &daemon->server, error);
 }
 
 static int serve_stdin(Server *server, Error *error) {
@@ -143,7 +143,6 @@ static int serve_stdin(Server *server, Error *error) {
         return error_set_invalid(error, "stdin", "Leave out --stdin.",
                                  "standard input is not a socket");
     evutil_make_socket_nonblocking(socket);
-    server->ends_with_last_peer = true;
     return peer_new(server, socket, SOCKET_OPERATOR, error);
 }
 
@@ -159,11 +158,19 @@ static int run(const Arguments *arguments, Error *error) {
     if (scanner_start(&daemon.server.scanner, error) < 0)
         log_line(LOG_LEVEL_WARNING, "%s. %s", error->message, error->remedy);
 
-    if (!arguments->serves_stdin)
-        sd_notify(true, "READY=1");
+    manager_tell(&daemon.server.manager, -1, "READY=1");
     if (event_base_dispatch(daemon.server.loop) < 0)
         return error_set_errno(error, errno, "run the event loop");
     return 0;
+}
+
+static int check_config(const Arguments *arguments, Error *error) {
+    AUTO_CONFIG config;
+    config_init(&config);
+    int r = config_load(&config, arguments, error);
+    if (r == 0)
+        fputs(config.text, stdout);
+    return r;
 }
 
 int main(int argc, char **argv) {
@@ -171,7 +178,7 @@ int main(int argc, char **argv) {
     Error error;
     int r = arguments_parse(&arguments, argc, argv, &error);
     if (r == 0)
-        r = run(&arguments, &error);
+        r = arguments.checks_config ? check_config(&arguments, &error) : run(&arguments, &error);
     if (r >= 0)
         return 0;
     log_error(&error);

@@ -2,6 +2,7 @@
 #include "daemon/facts/snapshot_json.h"
 #include "daemon/server/fact_list.h"
 #include "daemon/server/node_json.h"
+#include "daemon/server/service_methods.h"
 #include "daemon/server/view_methods.h"
 #include "daemon/settings/nccl_topology.h"
 #include "proto/interface_texts.h"
@@ -28,9 +29,10 @@ static int get_nics(Call *call, Error *error) {
     const Gpu *gpu = node_find_gpu(&view->facts, field_string(call->parameters, "gpu"),
                                    field_string(call->parameters, "pci"));
     if (!gpu)
-        return error_set(error, ERROR_NO_SUCH_GPU,
-                         "Compare with 'gdrctl topo'; after adding a GPU, run 'gdrctl rescan'.",
-                         "gdrd knows no GPU %s", gpu_uuid_format(&uuid).text);
+        return error_set(
+            error, ERROR_NO_SUCH_GPU,
+            "Compare with 'gdrctl topo'; after a change of MIG instances, run 'gdrctl rescan'.",
+            "gdrd knows no GPU %s", gpu_uuid_format(&uuid).text);
     assigned_nics_write_json(&view->diagnosis, gpu, &call->reply);
     return 0;
 }
@@ -85,6 +87,8 @@ static const VarlinkMethod methods[] = {
     {"GetAccess", get_access, {{"gpu", PARAMETER_STRING, true}}},
     {"GetSnapshot", get_snapshot, {{0}}},
     {"ListFacts", list_facts, {{0}}},
+    {"GetService", method_get_service, {{0}}},
+    {"AwaitChange", method_await_change, {{"revision", PARAMETER_UINT, false}}},
     {"GetNcclTopology", get_nccl_topology, {{"renames", PARAMETER_OBJECT, false}}},
     {"Check", method_check, {VIEW_PARAMETERS}},
     {"Explain",

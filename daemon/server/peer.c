@@ -4,11 +4,13 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include "common/clock.h"
+#include "daemon/broker/audit.h"
 #include "daemon/broker/closer.h"
 #include "daemon/server/dispatch.h"
+#include "daemon/server/peer_charges.h"
 #include "proto/error_reply.h"
 
-#define PEERS_MAX 4096
 #define REPLY_BUFFER_KEPT_MAX (16 * KIB)
 
 static void on_event(evutil_socket_t fd, short what, void *context);
@@ -39,6 +41,8 @@ static void send_reply(Call *call) {
 
     message_release(&call->request);
     call->reply_fds.count = 0;
+    tab_force(&peer->tab, RESOURCE_WAITERS, 0);
+    tab_force(&peer->tab, RESOURCE_COPIES, 0);
     if (call->reply.text.capacity > REPLY_BUFFER_KEPT_MAX)
         writer_release(&call->reply);
     if (peer->call_is_deferred) {
@@ -48,11 +52,27 @@ static void send_reply(Call *call) {
 }
 
 void call_finish(Call *call) {
+    Error error;
     writer_end_message(&call->reply);
-    send_reply(call);
+    if (call->is_oneway || peer_charge_reply(call->peer, &error) == 0)
+        send_reply(call);
+    else
+        call_fail(call, &error);
+}
+
+/* A name that is not there is an answer, and no refusal. */
+static void note_refusal(Call *call, const Error *error) {
+    if (error->code == ERROR_NO_SUCH_EXPORT || error->code == ERROR_WAIT_TIMED_OUT ||
+        error->code == ERROR_SUPERSEDED)
+        return;
+    call->server->refusals[error->code]++;
+    if (call->peer->tab.account)
+        audit_refusal(&call->peer->tab, &call->peer->identity,
+                      field_string(call->request.json, "method"), error);
 }
 
 void call_fail(Call *call, const Error *error) {
+    note_refusal(call, error);
     call->reply_fds.count = 0;
     error_reply_write(&call->reply, error);
     send_reply(call);
@@ -88,7 +108,12 @@ static void serve_one_call(Peer *peer) {
     call->parameters = field(call->request.json, "parameters");
     call->is_oneway = field_is_true(call->request.json, "oneway");
     writer_begin_reply(&call->reply, NULL);
-    r = dispatch_call(call, &error);
+    r = peer_charge_holdings(peer, &error);
+    if (r == 0)
+        r = dispatch_call(call, &error);
+    /* Chunks that were staged for a call that failed must not end up in a later export. */
+    if (r < 0)
+        chunk_list_release(&peer->staged);
     if (r == CALL_DEFERRED)
         peer->call_is_deferred = true;
     else if (r < 0)
@@ -108,6 +133,16 @@ static bool is_free_for_a_call(const Peer *peer) {
            !stream_has_output(&peer->stream);
 }
 
+/* For what cannot be refused as a call: a request that is not complete. */
+static void cut_off_if_too_costly(Peer *peer) {
+    Error error;
+    if (peer->call_is_deferred || peer_charge_holdings(peer, &error) == 0)
+        return;
+    peer->call.is_oneway = stream_has_output(&peer->stream);
+    call_fail(&peer->call, &error);
+    peer->is_broken = true;
+}
+
 static void on_event(evutil_socket_t fd, short what, void *context) {
     (void)fd, (void)what;
     Peer *peer = context;
@@ -120,6 +155,7 @@ static void on_event(evutil_socket_t fd, short what, void *context) {
         serve_one_call(peer);
         has_more = stream_has_whole_message(&peer->stream);
     }
+    cut_off_if_too_costly(peer);
 
     if (stream_has_output(&peer->stream))
         watch_for(peer, WATCH_OUTPUT);
@@ -129,33 +165,38 @@ static void on_event(evutil_socket_t fd, short what, void *context) {
         peer_free(peer);
 }
 
-static void turn_away(int socket, const Error *error) {
-    AUTO(stream_close) Stream stream;
-    AUTO_WRITER reply = {0};
-    stream_init(&stream, socket, 0, closer_dispose);
-    error_reply_write(&reply, error);
-    (void)stream_send(&stream, &reply, NULL);
+static int admit(Peer *peer, Error *error) {
+    Server *server = peer->call.server;
+    int r = tab_open(&peer->tab, &server->quotas, peer->identity.workload.name.data,
+                     peer->identity.uid, error);
+    if (r < 0)
+        return r;
+    peer->tab.is_free_of_charge = peer->role == SOCKET_OPERATOR;
+    if (!tab_can_afford(&peer->tab, RESOURCE_CONNECTIONS, 1) && now_ms() > server->recounted_ms)
+        server_recount_in_flight(server);
+    r = tab_set(&peer->tab, RESOURCE_CONNECTIONS, 1, error);
+    if (r == 0 && !(peer->event = event_new(server->loop, -1, 0, on_event, peer)))
+        return error_set_no_memory(error);
+    return r;
 }
 
 int peer_new(Server *server, int socket, SocketRole role, Error *error) {
-    bool is_full = role == SOCKET_WORKLOAD && server->peer_count >= PEERS_MAX;
-    Peer *peer = is_full ? NULL : calloc(1, sizeof *peer);
-    if (peer)
-        peer->event = event_new(server->loop, -1, 0, on_event, peer);
-    if (!peer || !peer->event) {
-        free(peer);
-        int r = is_full ? error_set(error, ERROR_LIMIT_REACHED, "Close unused clients, and retry.",
-                                    "gdrd has its limit of %d connections", PEERS_MAX)
-                        : error_set_no_memory(error);
-        turn_away(socket, error);
-        return r;
+    Peer *peer = calloc(1, sizeof *peer);
+    if (!peer) {
+        closer_dispose(socket);
+        return error_set_no_memory(error);
     }
     peer->role = role;
     peer->call = (Call){.peer = peer, .server = server};
     identity_read(&peer->identity, socket);
     stream_init(&peer->stream, socket, REQUEST_BYTES_MAX, closer_dispose);
     LIST_INSERT_HEAD(&server->peers, peer, link);
-    server->peer_count++;
+    int r = admit(peer, error);
+    if (r < 0) {
+        call_fail(&peer->call, error);
+        peer_free(peer);
+        return r;
+    }
     watch_for(peer, WATCH_INPUT);
     event_active(peer->event, EV_READ, 0);
     return 0;
@@ -165,17 +206,19 @@ void peer_free(Peer *peer) {
     Server *server = peer->call.server;
     if (peer->call_is_deferred)
         peer->call.cancel(&peer->call);
-    event_free(peer->event);
+    if (peer->event)
+        event_free(peer->event);
     message_release(&peer->call.request);
     writer_release(&peer->call.reply);
     chunk_list_release(&peer->staged);
     held_memory_release(&peer->attached);
     /* The client learns at once, however long the close waits its turn. */
     shutdown(peer->stream.fd, SHUT_RDWR);
+    peer_settle(peer);
     stream_close(&peer->stream);
     identity_release(&peer->identity);
     LIST_REMOVE(peer, link);
     free(peer);
-    if (--server->peer_count == 0 && server->ends_with_last_peer)
+    if (server->arguments->serves_stdin)
         event_base_loopbreak(server->loop);
 }

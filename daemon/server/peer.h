@@ -39,6 +39,8 @@ struct Call {
             struct event *timer;
         } import;
         Copy copy;
+        ManagerWaiter stored;
+        CounterWaiter counters;
     };
 };
 
@@ -55,6 +57,9 @@ struct Peer {
     LIST_ENTRY(Peer) link;
     SocketRole role;
     Identity identity;
+    Tab tab;
+    uint64_t last_key_digest; /* which the connection can go on using, whatever others try */
+    size_t most_fds_in_a_reply;
     Stream stream;
     struct event *event;
     PeerWatch watch;

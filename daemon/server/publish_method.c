@@ -5,11 +5,10 @@
 #include "daemon/broker/descriptor.h"
 #include "daemon/server/broker_methods.h"
 #include "daemon/server/export_json.h"
+#include "daemon/server/peer_charges.h"
 #include "daemon/server/scan_call.h"
+#include "daemon/server/stored_call.h"
 
-#define IDLE_LIMIT_DEFAULT_MS (UINT64_C(24) * 60 * 60 * 1000)
-/* A century: as good as never, and safe to add to a time. */
-#define IDLE_LIMIT_MAX_MS (IDLE_LIMIT_DEFAULT_MS * 365 * 100)
 #define ATTACH_EACH "Attach one descriptor for each chunk, and give its index as 'fd'."
 
 int method_stage(Call *call, Error *error) {
@@ -127,6 +126,10 @@ static int choose_lifetime(Call *call, const Space *space, Export *export, Error
     export->idle_limit_ms = size_min(export->idle_limit_ms, IDLE_LIMIT_MAX_MS);
     if (!export->is_persistent)
         return owner_of_process(owners, identity, &export->owner, error);
+    if (!call->server->config.allows_persistence)
+        return error_set(error, ERROR_LIMIT_REACHED,
+                         "Publish it from a process that stays, or ask the operator.",
+                         "the operator has switched persistent exports off (AllowPersistent)");
 
     int r =
         space->is_keyed ? 0 : owner_of_workload(owners, &identity->workload, &export->owner, error);
@@ -152,26 +155,48 @@ static int note_clique(const Call *call, Export *export, Error *error) {
     return export->cluster_uuid ? 0 : error_set_no_memory(error);
 }
 
+/* The generation that an earlier try of this request was given, or 0. */
+static uint64_t find_earlier_try(Call *call, const Export *export) {
+    if (export->request_id == 0)
+        return 0;
+    const Export *current = registry_find(&call->server->registry, export->space, export->name);
+    return current && current->request_id == export->request_id
+               ? current->generation
+               : ledger_find_receipt(call->server->store.ledger, export->request_id);
+}
+
 /* Takes the export. */
-static int commit(Call *call, Export *export, Error *error) {
-    int r = registry_publish(&call->server->registry, export,
-                             field_is_true(call->parameters, "exclusive"), error);
-    if (r < 0) {
-        export_free(export);
-        return r;
+static int commit(Call *call, Export *taken, Error *error) {
+    AUTO(export_free_indirect) Export *export = taken;
+    export->request_id = field_uint_or(call->parameters, "request_id", 0);
+    export->generation = find_earlier_try(call, export);
+    if (export->generation > 0) {
+        reply_with_export(call, export);
+        return call_reply_once_stored(call);
     }
-    reply_with_export(call, export);
-    return 0;
+    /* The chunks pass from the connection's tab to the export's. */
+    int r = peer_charge_holdings(call->peer, error);
+    if (r == 0)
+        r = registry_publish(&call->server->registry, export,
+                             field_is_true(call->parameters, "exclusive"), error);
+    if (r < 0)
+        return r;
+    call_audit(call, "publish", export);
+    reply_with_export(call, MOVE(export));
+    return call_reply_once_stored(call);
 }
 
 static void on_checked(Check *check, const Error *failure) {
     Call *call = CALL_OF(check, publish.check);
     Error error;
-    if (failure)
+    if (failure) {
         export_free(call->publish.export);
-    else if (commit(call, call->publish.export, &error) < 0)
-        failure = &error;
-    call_end(call, failure);
+        call_fail(call, failure);
+        return;
+    }
+    int r = commit(call, call->publish.export, &error);
+    if (r != CALL_DEFERRED)
+        call_end(call, r < 0 ? &error : NULL);
 }
 
 static void cancel(Call *call) {
@@ -182,7 +207,7 @@ static void cancel(Call *call) {
 int method_publish(Call *call, Error *error) {
     bool needs_scan = has_fabric_handles(call);
     if (needs_scan && !call->server->scanner.view)
-        return call_after_scan(call, false, method_publish, error);
+        return call_after_scan(call, SCAN_UNDER_WAY, method_publish, error);
     Space space;
     const char *name = NULL;
     AUTO(export_free_indirect) Export *export = NULL;

@@ -14,10 +14,10 @@ static void cancel(Call *call) {
     scan_waiter_cancel(&call->scan.waiter);
 }
 
-int call_after_scan(Call *call, bool fresh, MethodHandler *resume, Error *error) {
+int call_after_scan(Call *call, ScanWish wish, MethodHandler *resume, Error *error) {
     call->scan.waiter.done = on_scanned;
     call->scan.resume = resume;
     call->cancel = cancel;
-    int r = scanner_wait(&call->server->scanner, &call->scan.waiter, fresh, error);
+    int r = scanner_wait(&call->server->scanner, &call->scan.waiter, wish, error);
     return r < 0 ? r : CALL_DEFERRED;
 }

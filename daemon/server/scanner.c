@@ -3,9 +3,11 @@
 #include <malloc.h>
 #include <stdio.h>
 
+#include "common/clock.h"
 #include "common/log.h"
 #include "daemon/facts/snapshot_json.h"
 #include "daemon/probe/protocol.h"
+#include "daemon/server/snapshot_extras.h"
 #include "proto/error_reply.h"
 
 /* For reading files, on top of the time that the drivers get. */
@@ -23,23 +25,46 @@ static void view_free(NodeView *view) {
 
 static void adopt_incoming(Scanner *scanner) {
     NodeView *view = MOVE(scanner->incoming);
+    if (!scanner->asks_drivers)
+        snapshot_keep_driver_answers(&view->snapshot, &scanner->view->snapshot);
+    if (scanner->adds_config)
+        snapshot_add_config(&view->snapshot, scanner->config);
     node_facts_read(&view->facts, &view->snapshot);
     assignment_make(&view->assignment, &view->facts);
     diagnosis_make(&view->diagnosis, &view->facts, &view->assignment);
     view_free(scanner->view);
     scanner->view = view;
+    scanner->revision = size_max(clock_microseconds(CLOCK_REALTIME), scanner->revision + 1);
     malloc_trim(0);
-    log_line(LOG_LEVEL_INFO, "the node has %zu GPU%s and %zu RDMA device%s", view->facts.gpu_count,
-             plural(view->facts.gpu_count), view->facts.nic_count, plural(view->facts.nic_count));
+    if (scanner->asks_drivers)
+        log_line(LOG_LEVEL_INFO, "the node has %zu GPU%s and %zu RDMA device%s",
+                 view->facts.gpu_count, plural(view->facts.gpu_count), view->facts.nic_count,
+                 plural(view->facts.nic_count));
+}
+
+static bool is_served(const Scanner *scanner, const ScanWaiter *waiter, uint64_t up_to,
+                      const Error *failure) {
+    if (waiter->wish == SCAN_IF_ANY)
+        return !failure;
+    return waiter->scan_number <= up_to &&
+           (waiter->wish != SCAN_FRESH || scanner->asks_drivers || failure);
 }
 
 static void wake_waiters(Scanner *scanner, uint64_t up_to, const Error *failure) {
     for (ScanWaiter *waiter = LIST_FIRST(&scanner->waiters), *next; waiter; waiter = next) {
         next = LIST_NEXT(waiter, link);
-        if (waiter->scan_number <= up_to) {
+        if (is_served(scanner, waiter, up_to, failure)) {
             scan_waiter_cancel(waiter);
             waiter->done(waiter, failure);
         }
+    }
+}
+
+static void start_what_is_owed(Scanner *scanner) {
+    Error error;
+    if ((scanner->owes_files || scanner->owes_drivers) && scanner_start(scanner, &error) < 0) {
+        log_line(LOG_LEVEL_WARNING, "%s", error.message);
+        wake_waiters(scanner, UINT64_MAX, &error);
     }
 }
 
@@ -52,9 +77,16 @@ static void finish_scan(Scanner *scanner, const Error *failure) {
         adopt_incoming(scanner);
     }
     wake_waiters(scanner, scanner->scan_number, failure);
-    Error error;
-    if (!LIST_EMPTY(&scanner->waiters) && scanner_start(scanner, &error) < 0)
-        wake_waiters(scanner, UINT64_MAX, &error);
+    start_what_is_owed(scanner);
+}
+
+/* A probe that has gone is noticed when its answer fails to come. */
+static void ask_drivers(Scanner *scanner) {
+    AUTO_WRITER request = {0};
+    writer_begin_object(&request, NULL);
+    writer_string(&request, "driver_root", scanner->config->driver_root);
+    writer_end_object(&request);
+    (void)helper_send(scanner->probe, &request, NULL);
 }
 
 static void on_message(void *context, const json_object *message, const char *problem) {
@@ -65,6 +97,10 @@ static void on_message(void *context, const json_object *message, const char *pr
         finish_scan(scanner, &error);
     } else if (field_is(message, "stage", PROBE_STAGE_FILES)) {
         scanner->incoming_is_usable = true;
+        if (!scanner->asks_drivers)
+            finish_scan(scanner, NULL);
+        else if (!scanner->settings.root)
+            ask_drivers(scanner);
     } else if (field_is(message, "stage", PROBE_STAGE_END)) {
         finish_scan(scanner, NULL);
     } else if (message) {
@@ -107,14 +143,27 @@ int scanner_start(Scanner *scanner, Error *error) {
     scanner->incoming = MOVE(view);
     scanner->incoming_is_usable = false;
     scanner->scan_number++;
+    scanner->asks_drivers = !scanner->owes_files || !scanner->view || scanner->settings.root;
+    scanner->owes_files = false;
+    scanner->owes_drivers &= !scanner->asks_drivers;
     helper_set_deadline(scanner->probe,
                         UINT64_C(1000) * scanner->settings.timeout_s + FILES_DEADLINE_MS);
     return 0;
 }
 
-int scanner_wait(Scanner *scanner, ScanWaiter *waiter, bool fresh, Error *error) {
-    waiter->scan_number = scanner->scan_number + (fresh || !scanner->probe ? 1 : 0);
-    int r = scanner_start(scanner, error);
+void scanner_refresh(Scanner *scanner, bool asks_drivers) {
+    scanner->owes_files = true;
+    scanner->owes_drivers |= asks_drivers;
+    start_what_is_owed(scanner);
+}
+
+int scanner_wait(Scanner *scanner, ScanWaiter *waiter, ScanWish wish, Error *error) {
+    bool needs_next =
+        wish == SCAN_FRESH || !scanner->probe || (wish == SCAN_REFRESHED && scanner->owes_files);
+    waiter->wish = wish;
+    waiter->scan_number = scanner->scan_number + needs_next;
+    scanner->owes_drivers |= wish == SCAN_FRESH;
+    int r = wish == SCAN_IF_ANY ? 0 : scanner_start(scanner, error);
     if (r == 0)
         LIST_INSERT_HEAD(&scanner->waiters, waiter, link);
     return r;

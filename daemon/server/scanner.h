@@ -14,9 +14,17 @@ typedef struct {
     Diagnosis diagnosis;
 } NodeView;
 
+typedef enum {
+    SCAN_UNDER_WAY, /* or a new one, if none is */
+    SCAN_REFRESHED, /* the first that begins after the last scanner_refresh() */
+    SCAN_FRESH,     /* a new one that asks the drivers */
+    SCAN_IF_ANY,    /* the next that succeeds, without causing one */
+} ScanWish;
+
 typedef struct ScanWaiter ScanWaiter;
 struct ScanWaiter {
     void (*done)(ScanWaiter *waiter, const Error *failure);
+    ScanWish wish;
     uint64_t scan_number;
     LIST_ENTRY(ScanWaiter) link;
 };
@@ -30,9 +38,15 @@ typedef struct {
 typedef struct {
     struct event_base *loop;
     ScanSettings settings;
-    NodeView *view; /* NULL until a scan has succeeded */
+    const Config *config;
+    bool adds_config;  /* to the snapshot, in place of any that it has */
+    NodeView *view;    /* NULL until a scan has succeeded */
+    uint64_t revision; /* differs for each view, also across restarts */
 
-    Helper *probe; /* NULL between scans */
+    bool owes_files;
+    bool owes_drivers;
+    bool asks_drivers; /* in the scan under way */
+    Helper *probe;     /* NULL between scans */
     NodeView *incoming;
     bool incoming_is_usable;
     uint64_t scan_number;
@@ -42,6 +56,7 @@ typedef struct {
 void scanner_release(Scanner *scanner);
 /* Starts a scan unless one is under way. */
 int scanner_start(Scanner *scanner, Error *error);
-/* Waits for the scan under way or a new one; with `fresh`, for one that has not yet begun. */
-int scanner_wait(Scanner *scanner, ScanWaiter *waiter, bool fresh, Error *error);
+/* Reads the files again, which is quick and opens no device; then, if wanted, asks the drivers. */
+void scanner_refresh(Scanner *scanner, bool asks_drivers);
+int scanner_wait(Scanner *scanner, ScanWaiter *waiter, ScanWish wish, Error *error);
 void scan_waiter_cancel(ScanWaiter *waiter);

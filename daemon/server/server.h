@@ -3,19 +3,36 @@
 
 #include "daemon/broker/checkers.h"
 #include "daemon/broker/registry.h"
-#include "daemon/broker/space.h"
-#include "daemon/server/scanner.h"
+#include "daemon/server/arguments.h"
+#include "daemon/server/sampler.h"
 
 typedef struct Peer Peer;
+typedef struct Debtor Debtor;
 
 typedef struct {
     struct event_base *loop;
+    const Arguments *arguments;
+    Config config;
+    Text config_mistake; /* in the files, which are therefore not in force */
+    Manager manager;
+
     Scanner scanner;
+    Sampler sampler;
+    struct {
+        CounterWaiter waiter;
+        bool is_waiting;
+        int failure;
+    } metrics_file;
+
+    Quotas quotas;
+    Store store;
     Registry registry;
     Checkers checkers;
     Copiers copiers;
-    SpaceSalt salt;
+
     LIST_HEAD(, Peer) peers;
-    size_t peer_count;
-    bool ends_with_last_peer;
+    LIST_HEAD(, Debtor) debtors; /* closed connections with descriptors still in flight */
+    uint64_t recounted_ms;
+    uint64_t refusals[ERROR_CODE_COUNT];
+    uint64_t dropped_audit_lines_told;
 } Server;

@@ -1,0 +1,56 @@
+#include "daemon/broker/ledger.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+int ledger_map(int fd, Ledger **ret) {
+    struct stat status;
+    if (fstat(fd, &status) < 0 || status.st_size != sizeof(Ledger))
+        return -EBADMSG;
+    Ledger *ledger = mmap(NULL, sizeof(Ledger), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (ledger == MAP_FAILED)
+        return negative_errno();
+    ledger->config[CONFIG_BYTES_MAX] = '\0';
+    *ret = ledger;
+    return 0;
+}
+
+int ledger_make(Ledger **ret) {
+    AUTO_CLOSE int fd = memfd_create("gdrd-ledger", MFD_CLOEXEC);
+    SpaceSalt salt;
+    int r = fd < 0 || ftruncate(fd, sizeof(Ledger)) < 0 ? negative_errno() : space_salt_make(&salt);
+    if (r == 0)
+        r = ledger_map(fd, ret);
+    if (r != 0)
+        return r;
+    (*ret)->salt = salt;
+    return fd_move(&fd);
+}
+
+void ledger_unmap(Ledger *ledger) {
+    if (ledger)
+        munmap(ledger, sizeof *ledger);
+}
+
+void ledger_add_receipt(Ledger *ledger, Receipt receipt) {
+    if (receipt.request_id != 0)
+        ledger->receipts[ledger->receipt_count++ % RECEIPTS_KEPT] = receipt;
+}
+
+uint64_t ledger_find_receipt(const Ledger *ledger, uint64_t request_id) {
+    FOR_EACH (receipt, ledger->receipts, size_min(ledger->receipt_count, RECEIPTS_KEPT))
+        if (receipt->request_id == request_id)
+            return receipt->generation;
+    return 0;
+}
+
+/* A crash in the middle leaves none rather than half of one. */
+void ledger_keep_config(Ledger *ledger, const char *text) {
+    ledger->has_config = false;
+    atomic_signal_fence(memory_order_seq_cst);
+    snprintf(ledger->config, sizeof ledger->config, "%s", text);
+    atomic_signal_fence(memory_order_seq_cst);
+    ledger->has_config = true;
+}

@@ -1,0 +1,218 @@
+#include "daemon/broker/record.h"
+
+#include <inttypes.h>
+#include <sys/mman.h>
+
+#include "common/hex.h"
+#include "common/io.h"
+#include "proto/export_rules.h"
+
+#define RECORD_BYTES_MAX (8 * MIB)
+/* The record, the metadata and the owner. */
+#define FDS_BESIDE_CHUNKS 3
+
+static void write_fd(Writer *writer, const char *key, int fd, ParcelContent *content) {
+    if (fd < 0)
+        return;
+    writer_uint(writer, key, content->count);
+    content->fds[content->count++] = fd;
+}
+
+static void write_memory(const Export *export, Writer *writer, ParcelContent *content) {
+    if (export->is_on_gpu)
+        writer_string(writer, "gpu", gpu_uuid_format(&export->memory.gpu).text);
+    writer_uint(writer, "offset", export->offset);
+    writer_uint(writer, "size", export->size);
+    writer_string(writer, "cluster_uuid", export->cluster_uuid);
+    writer_uint(writer, "clique", export->clique);
+    writer_begin_array(writer, "chunks");
+    FOR_EACH (chunk, export->memory.chunks.items, export->memory.chunks.count) {
+        writer_begin_object(writer, NULL);
+        write_fd(writer, "fd", chunk->fd, content);
+        writer_uint(writer, "size", chunk->size);
+        if (chunk->fabric_handle)
+            writer_hex(writer, "fabric", chunk->fabric_handle, FABRIC_HANDLE_BYTES);
+        writer_end_object(writer);
+    }
+    writer_end_array(writer);
+    writer_uint(writer, "metadata_size", export->metadata_size);
+    writer_hex(writer, "metadata_hex", export->metadata.data, export->metadata.length);
+    write_fd(writer, "metadata_fd", export->metadata_fd, content);
+}
+
+/* Cgroups' names, and so spaces', need not be UTF-8. */
+static void write_bytes(Writer *writer, const char *key, const char *string) {
+    if (string)
+        writer_hex(writer, key, string, strlen(string));
+}
+
+static void write_owner(const Owner *owner, Writer *writer, ParcelContent *content) {
+    OwnerTrace trace = owner_trace(owner);
+    writer_begin_object(writer, "owner");
+    writer_uint(writer, "pid", (uint64_t)trace.pid);
+    writer_uint(writer, "start_time", trace.start_time);
+    write_fd(writer, "pidfd", trace.pidfd, content);
+    write_bytes(writer, "cgroup_hex", trace.cgroup_folder);
+    writer_uint(writer, "cgroup_inode", trace.cgroup_inode);
+    writer_end_object(writer);
+}
+
+static void write_record(const Export *export, Writer *writer, ParcelContent *content) {
+    writer_begin_object(writer, NULL);
+    writer_uint(writer, "version", RECORD_VERSION);
+    write_bytes(writer, "space_hex", export->space);
+    writer_string(writer, "name", export->name);
+    writer_uint(writer, "generation", export->generation);
+    writer_uint(writer, "request_id", export->request_id);
+    write_memory(export, writer, content);
+    writer_bool(writer, "persistent", export->is_persistent);
+    writer_uint(writer, "idle_limit_ms", export->idle_limit_ms);
+    if (export->owner)
+        write_owner(export->owner, writer, content);
+    writer_begin_object(writer, "publisher");
+    writer_string(writer, "workload", export->publisher.workload);
+    writer_uint(writer, "uid", export->publisher.uid);
+    writer_uint(writer, "pid", (uint64_t) export->publisher.pid);
+    writer_uint(writer, "at", export->publisher.at);
+    writer_end_object(writer);
+    writer_end_object(writer);
+}
+
+int record_pack(const Export *export) {
+    AUTO_CLOSE int file = memfd_create("gdrd-record", MFD_CLOEXEC);
+    if (file < 0)
+        return negative_errno();
+    AUTO_FREE int *fds = calloc(export->memory.chunks.count + FDS_BESIDE_CHUNKS, sizeof(int));
+    if (!fds)
+        return -ENOMEM;
+    fds[0] = file;
+    ParcelContent content = {fds, 1};
+    AUTO_WRITER writer = {0};
+    write_record(export, &writer, &content);
+    int r = writer.text.failed ? -ENOMEM : fd_write_all(file, writer.text.data, writer.text.length);
+    return r < 0 ? r : parcel_pack(fds, content.count);
+}
+
+static int refuse_record(const char *part, Error *error) {
+    return error_set(error, ERROR_BAD_MESSAGE, "Publish the export again.", "its %s is damaged",
+                     part);
+}
+
+static int *find_fd(ParcelContent *content, const json_object *object, const char *key) {
+    uint64_t index = field_uint_or(object, key, 0);
+    return index > 0 && index < content->count && content->fds[index] >= 0 ? &content->fds[index]
+                                                                           : NULL;
+}
+
+static int read_memory(const json_object *record, ParcelContent *content, Export *export,
+                       Error *error) {
+    ChunkList *chunks = &export->memory.chunks;
+    FOR_EACH_JSON (chunk, field(record, "chunks")) {
+        int *fd = find_fd(content, chunk, "fd");
+        int r = fd ? chunk_list_add(chunks, fd, field_uint_or(chunk, "size", 0),
+                                    field_string(chunk, "fabric"), error)
+                   : refuse_record("list of chunks", error);
+        if (r < 0)
+            return r;
+    }
+    export->offset = field_uint_or(record, "offset", 0);
+    export->size = field_uint_or(record, "size", 0);
+    if (chunks->count == 0 || export->offset + export->size > chunks->total_size)
+        return refuse_record("range", error);
+    export->is_on_gpu = field(record, "gpu");
+    if (export->is_on_gpu && gpu_uuid_parse(field_string(record, "gpu"), &export->memory.gpu) < 0)
+        return refuse_record("GPU", error);
+    const char *cluster = field_string(record, "cluster_uuid");
+    export->clique = (unsigned)field_uint_or(record, "clique", 0);
+    return cluster && !(export->cluster_uuid = strdup(cluster)) ? error_set_no_memory(error) : 0;
+}
+
+static int read_metadata(const json_object *record, ParcelContent *content, Export *export,
+                         Error *error) {
+    int *fd = find_fd(content, record, "metadata_fd");
+    export->metadata_fd = fd ? fd_move(fd) : -1;
+    export->metadata_size = field_uint_or(record, "metadata_size", 0);
+    if (export->metadata_size > METADATA_BYTES_MAX ||
+        hex_decode_string(string_or(field_string(record, "metadata_hex"), ""), &export->metadata) <
+            0 ||
+        (!fd && export->metadata.length != export->metadata_size))
+        return refuse_record("metadata", error);
+    return 0;
+}
+
+static int read_owner(const json_object *owner, ParcelContent *content, Owners *owners,
+                      Export *export, Error *error) {
+    AUTO_TEXT folder = {0};
+    if (hex_decode_string(string_or(field_string(owner, "cgroup_hex"), ""), &folder) < 0)
+        return refuse_record("owner", error);
+    const int *pidfd = find_fd(content, owner, "pidfd");
+    OwnerTrace trace = {.pid = (pid_t)field_uint_or(owner, "pid", 0),
+                        .start_time = field_uint_or(owner, "start_time", 0),
+                        .pidfd = pidfd ? *pidfd : -1,
+                        .cgroup_folder = folder.length > 0 ? text_string(&folder) : NULL,
+                        .cgroup_inode = field_uint_or(owner, "cgroup_inode", 0)};
+    return owner_find_again(owners, &trace, &export->owner, error);
+}
+
+static int read_identity(const json_object *record, Export **ret, Error *error) {
+    AUTO_TEXT space = {0};
+    const char *name = field_string(record, "name");
+    if (hex_decode_string(string_or(field_string(record, "space_hex"), ""), &space) < 0 ||
+        space.length == 0 || export_name_check(name, error) < 0 ||
+        field_uint_or(record, "generation", 0) == 0)
+        return refuse_record("name", error);
+    const json_object *publisher = field(record, "publisher");
+    const char *workload = field_string(publisher, "workload");
+    Identity identity = {.uid = (uid_t)field_uint_or(publisher, "uid", 0),
+                         .pid = (pid_t)field_uint_or(publisher, "pid", 0),
+                         .workload.name.data = (char *)workload,
+                         .problem = workload ? NULL : "it was unknown"};
+    int r = export_new(text_string(&space), name, &identity, ret, error);
+    if (r != 0)
+        return r;
+    (*ret)->publisher.at = field_uint_or(publisher, "at", 0);
+    (*ret)->generation = field_uint_or(record, "generation", 0);
+    (*ret)->request_id = field_uint_or(record, "request_id", 0);
+    (*ret)->is_persistent = field_is_true(record, "persistent");
+    (*ret)->idle_limit_ms = size_min(field_uint_or(record, "idle_limit_ms", 0), IDLE_LIMIT_MAX_MS);
+    return 0;
+}
+
+int record_read(const json_object *record, ParcelContent *content, Owners *owners, Export **ret,
+                Error *error) {
+    *ret = NULL;
+    uint64_t version = field_uint_or(record, "version", 0);
+    if (version == 0)
+        return refuse_record("record", error);
+    if (version > RECORD_VERSION)
+        return error_set(error, ERROR_REFUSED, "Go back to the newer gdrd.",
+                         "it is from a newer gdrd (format %" PRIu64 ")", version);
+    AUTO(export_free_indirect) Export *export = NULL;
+    const json_object *owner = field(record, "owner");
+    int r = read_identity(record, &export, error);
+    if (r != 0 || !export)
+        return r;
+    r = read_memory(record, content, export, error);
+    if (r == 0)
+        r = read_metadata(record, content, export, error);
+    if (r == 0 && owner)
+        r = read_owner(owner, content, owners, export, error);
+    if (r == 0 && (!owner || export->owner))
+        *ret = MOVE(export);
+    return r;
+}
+
+int record_unpack(int parcel, Owners *owners, Export **ret, Error *error) {
+    AUTO(parcel_content_release) ParcelContent content = {0};
+    AUTO_TEXT text = {0};
+    int r = parcel_peek(parcel, &content);
+    if (r == 0 && content.count > 0)
+        r = lseek(content.fds[0], 0, SEEK_SET) < 0
+                ? negative_errno()
+                : fd_read_all(content.fds[0], RECORD_BYTES_MAX, &text);
+    if (r < 0)
+        return error_set_errno(error, r, "read it");
+    const char *problem = NULL;
+    AUTO_JSON *record = object_parse_once(text_string(&text), text.length, &problem);
+    return record_read(record, &content, owners, ret, error);
+}

@@ -16,6 +16,9 @@ add_project_arguments(
   ),
   language: 'c',
 )
+if get_option('fuzz')
+  add_project_arguments('-fsanitize=fuzzer-no-link', language: 'c')
+endif
 add_project_link_arguments('-Wl,--gc-sections', '-Wl,-z,relro,-z,now', language: 'c')
 
 # Linked in, because the library and gdrctl must load in images that have only libc.

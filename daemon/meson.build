@@ -110,7 +110,7 @@ reader_library = static_library(
 )
 reader_dependency = declare_dependency(link_with: reader_library, dependencies: node_dependency)
 
-gdrd_sources = files(
+server_sources = files(
   'server/admin_methods.c',
   'server/arguments.c',
   'server/broker_methods.c',
@@ -124,7 +124,6 @@ gdrd_sources = files(
   'server/import_method.c',
   'server/inheritance.c',
   'server/listener.c',
-  'server/main.c',
   'server/metrics.c',
   'server/metrics_file.c',
   'server/node_json.c',
@@ -140,6 +139,7 @@ gdrd_sources = files(
   'server/stored_call.c',
   'server/view_methods.c',
 ) + [interface_texts]
+gdrd_sources = server_sources + files('server/main.c')
 gdrd_dependencies = [broker_dependency, reader_dependency]
 
 probe_sources = files(

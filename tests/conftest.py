@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("support")
 from support import BUILD, clean_environment, need_programs, need_root  # noqa: E402
 from support.containers import BUILD_INSIDE, CgroupBox, docker_cgroup, start_container  # noqa: E402
 from support.drivers import RealDriver, StandinDriver  # noqa: E402
+from support.manager import ManagedDaemon  # noqa: E402
 from support.programs import AGENT, Agent, Daemon  # noqa: E402
 
 
@@ -43,6 +44,27 @@ def start_daemon(folder, cleanup, driver):
         return daemon
 
     return start
+
+
+@pytest.fixture
+def start_managed(folder, cleanup, driver):
+    def start(*words, env=None, **options):
+        daemon = ManagedDaemon(folder, *words, env=driver.environment() | (env or {}), **options)
+        cleanup.callback(daemon.stop)
+        return daemon
+
+    return start
+
+
+@pytest.fixture
+def configure(folder):
+    """Writes gdrd.conf, and gives the words that make gdrd read it."""
+
+    def write(content):
+        (folder / "gdrd.conf").write_bytes(content.encode())
+        return "--config", folder / "gdrd.conf"
+
+    return write
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ if not cmocka.found()
   subdir_done()
 endif
 
-foreach name : ['identifiers', 'workload']
+foreach name : ['identifiers', 'registry_model', 'workload']
   program = executable(
     'test-' + name, 'unit/test_' + name + '.c',
     dependencies: [broker_dependency, cmocka],
@@ -34,7 +34,7 @@ workloads = [
   executable('without-pidfd', 'support/without_pidfd.c'),
   executable(
     'agent', 'support/agent.c', 'support/agent_rdma.c', 'support/agent_routes.c',
-    'support/pattern.c', '../client/gdrctl/loopback.c',
+    'support/agent_soak.c', 'support/pattern.c', '../client/gdrctl/loopback.c',
     dependencies: [gdrclient, proto_dependency, verbs_headers],
   ),
   executable(
@@ -47,7 +47,25 @@ workloads = [
   ),
 ]
 
-foreach suite : ['integration', 'gpu']
+suites = ['integration', 'gpu']
+if get_option('fuzz')
+  suites += 'fuzz'
+  extra_sources = {
+    'calls': server_sources,
+    'log': files(
+      '../client/gdrctl/log_digest.c', '../client/gdrctl/log_host.c',
+      '../client/gdrctl/log_lines.c', '../client/gdrctl/log_patterns.c',
+    ),
+  }
+  foreach name : ['calls', 'config', 'log', 'node', 'record', 'words']
+    workloads += executable(
+      'fuzz-' + name, 'fuzz' / name + '.c', extra_sources.get(name, []),
+      dependencies: gdrd_dependencies + client_internals, link_args: '-fsanitize=fuzzer',
+    )
+  endforeach
+endif
+
+foreach suite : suites
   test(
     suite, find_program('support/pytest'),
     args: ['-q', '--tb=short', meson.current_source_dir() / suite],

@@ -1,28 +1,15 @@
-/* A buffer as a line of text, which an application can carry to another node:
- *
- *   gdrd-fabric-1:GPU:CLIQUE:TOTAL_SIZE:OFFSET:SIZE:HANDLE
- *
- * CLIQUE is "CLUSTER_UUID.ID", or "-" without multi-node NVLink. The handle is in hexadecimal. */
+#include "client/lib/fabric_descriptor.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "client/lib/access.h"
-#include "client/lib/buffer.h"
 #include "common/hex.h"
 
 #define FORMAT_NAME "gdrd-fabric-"
 #define FORMAT FORMAT_NAME "1"
 #define NO_CLIQUE "-"
-#define CLIQUE_BYTES_MAX 64
 #define BLANKS " \t\r\n"
-
-typedef struct {
-    GpuUuid gpu;
-    char clique[CLIQUE_BYTES_MAX];
-    uint64_t offset;
-    uint64_t size;
-    SharedChunk chunk;
-} Descriptor;
 
 static int ask_clique(gdrclient *client, const char *gpu, char clique[static CLIQUE_BYTES_MAX],
                       Error *error) {
@@ -70,7 +57,7 @@ int gdrclient_buffer_describe(gdrclient *client, const gdrclient_buffer *buffer,
     return error_deliver(r, &error, ret_error);
 }
 
-static int parse(const char *text, Descriptor *ret, Error *error) {
+int fabric_descriptor_parse(const char *text, FabricDescriptor *ret, Error *error) {
     char copy[GDRCLIENT_DESCRIPTOR_BYTES];
     text += strspn(text, BLANKS);
     size_t length = strcspn(text, BLANKS);
@@ -101,7 +88,8 @@ static int parse(const char *text, Descriptor *ret, Error *error) {
 }
 
 /* Cliques matter between nodes. Within one, only trying tells. */
-static int check_clique(gdrclient *client, const Descriptor *descriptor, int device, Error *error) {
+static int check_clique(gdrclient *client, const FabricDescriptor *descriptor, int device,
+                        Error *error) {
     const Cuda *cuda = NULL;
     DeviceNames own;
     char clique[CLIQUE_BYTES_MAX];
@@ -124,7 +112,7 @@ static int check_clique(gdrclient *client, const Descriptor *descriptor, int dev
     return 0;
 }
 
-static int map(const Descriptor *descriptor, int device, const RouteFacts *facts,
+static int map(const FabricDescriptor *descriptor, int device, const RouteFacts *facts,
                gdrclient_buffer **ret, Error *error) {
     AUTO_BUFFER *buffer = NULL;
     int r = buffer_new(&gpu_memory, GDRCLIENT_ROUTE_FABRIC, device, &buffer, error);
@@ -149,8 +137,8 @@ static int map(const Descriptor *descriptor, int device, const RouteFacts *facts
 
 static int import(gdrclient *client, const char *text, int device, gdrclient_buffer **ret,
                   Error *error) {
-    Descriptor descriptor = {.chunk.fd = -1};
-    int r = parse(text, &descriptor, error);
+    FabricDescriptor descriptor = {.chunk.fd = -1};
+    int r = fabric_descriptor_parse(text, &descriptor, error);
     if (r != 0)
         return r;
     GpuUuidText gpu = gpu_uuid_format(&descriptor.gpu);

@@ -5,11 +5,11 @@
 #include "common/hex.h"
 #include "daemon/broker/closer.h"
 
-/* Exports leave a quarter of the descriptors free, or nobody could connect to withdraw one. A new
- * descriptor has the lowest free number, which therefore tells how full the table is. */
+/* Whatever the limits, exports leave some descriptors free, or nobody could connect to withdraw
+ * one. A new descriptor has the lowest free number, which therefore tells how full the table is. */
 static bool is_in_reserve(int fd) {
     struct rlimit limit;
-    return getrlimit(RLIMIT_NOFILE, &limit) == 0 && (rlim_t)fd >= limit.rlim_cur / 4 * 3;
+    return getrlimit(RLIMIT_NOFILE, &limit) == 0 && (rlim_t)fd >= limit.rlim_cur / 16 * 15;
 }
 
 int chunk_list_add(ChunkList *list, int *fd, uint64_t size, const char *fabric_hex, Error *error) {

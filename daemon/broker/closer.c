@@ -14,11 +14,18 @@
 #define IDLE_THREADS_KEPT 3
 #define THREADS_MAX 256
 #define STACK_BYTES (256 * KIB)
+#define BACKLOG_MAX 128
+#define BACKLOG_PATIENCE_MS 20
 #define STOP_PATIENCE_MS 1000
 
 static int queue[2] = {-1, -1};
 static atomic_int thread_count;
 static atomic_int idle_count;
+static atomic_int backlog;
+
+static void pause_briefly(void) {
+    nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
+}
 
 static void *close_queued(void *unused);
 
@@ -42,6 +49,7 @@ static int add_thread(void) {
 static void *close_queued(void *unused) {
     (void)unused;
     for (int fd; read(queue[0], &fd, sizeof fd) == sizeof fd; idle_count++) {
+        backlog--;
         if (--idle_count == 0)
             (void)add_thread();
         /* The easiest way for a client to make a close last. */
@@ -69,11 +77,22 @@ int closer_start(void) {
 void closer_stop(void) {
     fd_close(&queue[1]);
     for (uint64_t deadline = now_ms() + STOP_PATIENCE_MS; thread_count > 0 && now_ms() < deadline;)
-        nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+        pause_briefly();
 }
 
 void closer_dispose(int fd) {
+    if (fd < 0)
+        return;
     /* With the queue full, waiting here is better than running out of descriptors. */
-    if (fd >= 0 && write(queue[1], &fd, sizeof fd) != sizeof fd)
+    if (write(queue[1], &fd, sizeof fd) == sizeof fd)
+        backlog++;
+    else
         close(fd);
+}
+
+void closer_dispose_unwanted(int fd) {
+    closer_dispose(fd);
+    for (uint64_t deadline = now_ms() + BACKLOG_PATIENCE_MS;
+         backlog > BACKLOG_MAX && thread_count < THREADS_MAX && now_ms() < deadline;)
+        pause_briefly();
 }

@@ -7,3 +7,6 @@ int closer_start(void);
 void closer_stop(void);
 /* Takes `fd`, which may be -1. */
 void closer_dispose(int fd);
+/* For what a client can send without end, and is charged for no longer: lets the closing keep up.
+ */
+void closer_dispose_unwanted(int fd);

@@ -115,7 +115,7 @@ const char *identity_weakness(void) {
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return NULL;
     AUTO_CLOSE int one = pair[0];
-    AUTO_CLOSE int other = pair[1];
+    close(pair[1]);
     AUTO_CLOSE int pidfd = -1;
     socklen_t size = sizeof pidfd;
     if (getsockopt(one, SOL_SOCKET, SO_PEERPIDFD, &pidfd, &size) == 0)

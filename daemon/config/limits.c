@@ -69,6 +69,6 @@ static void lower(uint64_t most[static SCOPE_COUNT], uint64_t ceiling, uint64_t 
 void limits_fit_open_files(Limits *limits, uint64_t open_files) {
     /* A connection takes two: its socket and a pidfd. */
     lower(limits->most[RESOURCE_CONNECTIONS], open_files / 8, 1024);
-    lower(limits->most[RESOURCE_DESCRIPTORS], open_files / 8 * 5, 65536);
+    lower(limits->most[RESOURCE_DESCRIPTORS], open_files / 8 * 5, 1100);
     lower(limits->most[RESOURCE_DESCRIPTORS_IN_FLIGHT], open_files / 8, 512);
 }

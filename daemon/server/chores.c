@@ -1,6 +1,7 @@
 #include "daemon/server/chores.h"
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <systemd/sd-daemon.h>
 
 #include "common/clock.h"
@@ -17,6 +18,8 @@ static void look_around(evutil_socket_t fd, short what, void *context) {
     Server *server = context;
     server_recount_in_flight(server);
     sampler_start(&server->sampler);
+    /* Or what a flood made gdrd allocate would stay its own for good. */
+    malloc_trim(0);
 }
 
 static void write_metrics(evutil_socket_t fd, short what, void *server) {

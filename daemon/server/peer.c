@@ -189,7 +189,7 @@ int peer_new(Server *server, int socket, SocketRole role, Error *error) {
     peer->role = role;
     peer->call = (Call){.peer = peer, .server = server};
     identity_read(&peer->identity, socket);
-    stream_init(&peer->stream, socket, REQUEST_BYTES_MAX, closer_dispose);
+    stream_init(&peer->stream, socket, REQUEST_BYTES_MAX, closer_dispose_unwanted);
     LIST_INSERT_HEAD(&server->peers, peer, link);
     int r = admit(peer, error);
     if (r < 0) {

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import time
 
 import pytest
 
@@ -145,3 +146,28 @@ def test_an_imported_host_buffer_carries_an_rdma_write(guest):
     replies = [json.loads(line) for line in output.splitlines()]
     assert [reply["errno"] for reply in replies] == [0] * len(steps), replies
     assert (replies[-3]["holds"], replies[-1]["holds"]) == (False, True)
+
+
+def test_changes_show_by_themselves(guest):
+    """The times are printed, for the manual; they are no part of the test."""
+    changes = [
+        ("ip link set roce0 down", "state: active -> down"),
+        ("ip link set roce0 up", "state: down -> active"),
+        (
+            "ip link add roce1 type dummy; ip link set roce1 up; rdma link add rxe1 type rxe netdev roce1",
+            "rxe1: absent -> present",
+        ),
+        ("ip address add 198.51.100.1/24 dev roce1", "198.51.100.1"),
+        ("rdma link del rxe1; ip link del roce1", "rxe1: present -> absent"),
+    ]
+    guest.run("gdrctl watch >/run/watch.log 2>&1 & echo $! >/run/watch.pid")
+    wait = "timeout 60 sh -c 'until grep -q \"{}\" /run/watch.log; do sleep 0.1; done'"
+    try:
+        guest.run(wait.format("watching"))
+        for change, line in changes:
+            guest.run(change)
+            started = time.monotonic()
+            guest.run(wait.format(line))
+            print(f"{line} after {time.monotonic() - started:.1f} s")
+    finally:
+        guest.run("kill $(cat /run/watch.pid); cat /run/watch.log")

@@ -198,7 +198,8 @@ static int run_command(void) {
         COMMAND(list),       COMMAND(gpus),     COMMAND(nics),     COMMAND(whoami),
         COMMAND(malloc),     COMMAND(register), COMMAND(dmabuf),   COMMAND(check),
         COMMAND(rdma_write), COMMAND(vmm),      COMMAND(wrap),     COMMAND(copy_from),
-        COMMAND(copy_to),    COMMAND(routes),   COMMAND(describe), COMMAND(import_descriptor)};
+        COMMAND(copy_to),    COMMAND(routes),   COMMAND(describe), COMMAND(import_descriptor),
+        COMMAND(soak)};
     FOR_EACH_ELEMENT (command, commands)
         if (string_equal(command->name, agent.words[0]))
             return command->run();

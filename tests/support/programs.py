@@ -45,10 +45,7 @@ def children_of(pid):
 
 class Daemon:
     def __init__(self, folder, *words, env=None, prefix=()):
-        self.folder = folder
-        self.socket, self.admin_socket = folder / "run/gdrd.sock", folder / "admin/admin.sock"
-        self.env = {"GDRD_SOCKET": self.socket, "GDRD_ADMIN_SOCKET": self.admin_socket}
-        self.log = folder / "gdrd.log"
+        self.locate(folder)
         sockets = ["--socket", self.socket, "--admin-socket", self.admin_socket]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
@@ -57,6 +54,12 @@ class Daemon:
                 stderr=log,
             )
         eventually(self._is_listening, "gdrd listens")
+
+    def locate(self, folder):
+        self.folder = folder
+        self.socket, self.admin_socket = folder / "run/gdrd.sock", folder / "admin/admin.sock"
+        self.env = {"GDRD_SOCKET": self.socket, "GDRD_ADMIN_SOCKET": self.admin_socket}
+        self.log = folder / "gdrd.log"
 
     def _is_listening(self):
         assert self.process.poll() is None, self.log.read_text()
@@ -74,8 +77,20 @@ class Daemon:
     def names(self):
         return [export["name"] for export in self.json("ls", "--all")["exports"]]
 
+    def metric(self, name, **labels):
+        """None if there is no such series."""
+        pairs = ",".join(f'{label}="{value}"' for label, value in labels.items())
+        series = f"gdrd_{name}{{{pairs}}}" if labels else f"gdrd_{name}"
+        lines = (line.rpartition(" ") for line in self.gdrctl("metrics").text.splitlines())
+        return next((int(value) for found, _, value in lines if found == series), None)
+
     def descriptors(self):
-        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+        """Without those that a sample of the node has open for a moment."""
+        counts = []
+        for _ in range(5):
+            counts.append(len(os.listdir(f"/proc/{self.process.pid}/fd")))
+            time.sleep(0.01)
+        return min(counts)
 
     def helpers(self):
         return children_of(self.process.pid)
@@ -90,7 +105,7 @@ class Daemon:
     def _sockets(self):
         """The two listeners, and one for each client."""
         table = Path(f"/proc/{self.process.pid}/net/unix").read_text()
-        return table.count(str(self.folder))
+        return table.count(str(self.socket)) + table.count(str(self.admin_socket))
 
     def stop(self):
         """A clean end also shows that the sanitizers found no leak."""

@@ -26,6 +26,16 @@ def encode(method, **parameters):
     return json.dumps({"method": method, "parameters": parameters}).encode() + b"\0"
 
 
+def publish_request(name, content):
+    size = len(content)
+    return {"name": name, "kind": "host", "size": size, "chunks": [{"fd": 0, "size": size}]}
+
+
+def publish(connection, name, content=b"x", **claims):
+    request = publish_request(name, content) | claims
+    return connection.call("io.gdrd.broker.Publish", [memfd(content)], **request)["export"]
+
+
 class Connection:
     def __init__(self, path):
         self.socket = socket.socket(socket.AF_UNIX)

@@ -1,0 +1,19 @@
+/* A stored export. */
+#include "daemon/broker/record.h"
+
+#include "tests/fuzz/fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static Owners owners;
+    if (!owners.loop)
+        owners.loop = event_base_new();
+    AUTO_CLOSE int file = file_of(data, size);
+    AUTO_CLOSE int parcel = parcel_pack((int[]){file, file, file, file}, 4);
+    AUTO(export_free_indirect) Export *export = NULL;
+    Error error;
+    if (record_unpack(parcel, &owners, &export, &error) == 0 && export) {
+        AUTO_CLOSE int again = record_pack(export);
+        require(again >= 0);
+    }
+    return 0;
+}

@@ -1,0 +1,125 @@
+"""Runs each libFuzzer target from seeds. FUZZ_SECONDS makes the runs longer."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from support import BUILD, SOURCE, clean_environment
+from support.nodes import Node
+from support.programs import gdrctl
+from support.varlink import publish_request
+
+GPU = "GPU-01234567-89ab-cdef-0123-456789abcdef"
+VIEW = {"gpus": [{"uuid": GPU, "pci": "0000:03:00.0"}], "nics": [{"name": "mlx5_0"}]}
+
+
+def config_seeds(root):
+    lines = (SOURCE / "systemd/gdrd.conf").read_text().splitlines()
+    return [line[1:] for line in lines if line[1:2].isalpha()]
+
+
+def record_seeds(root):
+    record = {
+        "version": 1,
+        "space_hex": "7569643a30",
+        "name": "x",
+        "generation": 1,
+        "gpu": GPU,
+        "cluster_uuid": "c",
+        "size": 1,
+        "chunks": [{"fd": 1, "size": 1, "fabric": "00" * 64}, {"fd": 2, "size": 1}],
+        "metadata_size": 1,
+        "metadata_hex": "00",
+        "publisher": {"workload": "uid:0", "uid": 0, "pid": 1, "at": 1},
+    }
+    owners = [
+        None,
+        {"pid": 1, "start_time": 1, "pidfd": 3},
+        {"cgroup_hex": "2f", "cgroup_inode": 2},
+    ]
+    return [json.dumps(record | {"owner": owner}) for owner in owners]
+
+
+def words_seeds(root):
+    return [
+        GPU,
+        "0000:19:00.0",
+        "0000:0000:0000:0000:0000:ffff:0a00:0001",
+        f"gdrd-fabric-1:{GPU}:{GPU[4:]}.1:2097152:0:1:" + "00" * 64,
+        b"\x82\x01\x00x\x90\x06\x00V3\x03abc\x78",
+        "0::/system.slice/docker-" + "a" * 64 + ".scope\n",
+        "4:cpu:/slurm/uid_1/job_2/step_0\n1:name=systemd:/user.slice\n",
+        f"0::/kubepods/burstable/pod{GPU[4:]}/x\n",
+    ]
+
+
+def log_seeds(root):
+    lines = (SOURCE / "tests/fixtures/error-lines.tsv").read_text().splitlines()
+    return [f"\x1b[31m[0] node1:12:34 {line.split(chr(9))[-1]}\r\n" for line in lines]
+
+
+def node_seeds(root):
+    files = [path for path in root.rglob("*") if path.is_file()]
+    return [f"{path.relative_to(root)}\n".encode() + path.read_bytes() for path in files]
+
+
+def calls_seeds(root):
+    publishing = ("broker.Publish", publish_request("x", b"x") | {"metadata": {"hex": "00"}})
+    environment = {"view": VIEW, "environment": {"NCCL_IB_HCA": "=mlx5_0:1,^mlx5"}}
+    calls = [
+        ("broker.Import", {"name": "x", "wait": True, "timeout_ms": 1, "newer_than": 1}),
+        ("broker.GetChunks", {"name": "x", "generation": 1, "first": 0}),
+        ("broker.Copy", {"name": "x", "size": 1, "offset": 0}),
+        ("broker.Withdraw", {"name": "x"}),
+        ("broker.List", {"key": "ab" * 16}),
+        ("node.Check", environment),
+        ("node.GetSettings", environment | {"library": "ucx", "rank": 1}),
+        (
+            "node.Explain",
+            {"symptoms": {"bad-address": {"devices": ["mlx5_0"]}}, "versions": {"nccl": "2.18.1"}},
+        ),
+        ("node.GetNcclTopology", {"renames": {"0000:03:00.0": "0000:01:00.0"}}),
+        ("node.GetNics", {"gpu": GPU, "pci": "0000:03:00.0"}),
+    ]
+    return [
+        "".join(
+            json.dumps({"method": f"io.gdrd.{method}", "parameters": parameters}) + "\n"
+            for method, parameters in (publishing, call)
+        )
+        for call in calls
+    ]
+
+
+@pytest.fixture
+def root(folder):
+    node = Node(folder / "node")
+    node.add_rails(1)
+    node.host_bridge().bridge().nic("roce0", layer="Ethernet")
+    node.write("etc/gdrd/topology.xml", gdrctl("--root", node.save(), "topo", "--nccl-xml").text)
+    node.write("etc/gdrd/gdrd.conf", "AssignNics = 0000:03:00.0 mlx5_*")
+    node.write("view.json", json.dumps(VIEW | {"version": 1}))
+    return node.save()
+
+
+@pytest.mark.parametrize("target", ["calls", "config", "log", "node", "record", "words"])
+def test_no_input_breaks_it(target, root, folder):
+    corpus = folder / "corpus"
+    corpus.mkdir()
+    for number, seed in enumerate(globals()[f"{target}_seeds"](root)):
+        (corpus / str(number)).write_bytes(seed if isinstance(seed, bytes) else seed.encode())
+    limits = [
+        f"-max_total_time={os.environ.get('FUZZ_SECONDS', 4)}",
+        "-max_len=8192",
+        "-timeout=30",
+    ]
+    done = subprocess.run(
+        [BUILD / f"tests/fuzz-{target}", "-seed=1", *limits, f"-artifact_prefix={BUILD}/", corpus],
+        env=clean_environment(FUZZ_NODE=root),
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    print(target, [line for line in done.stderr.splitlines() if "DONE" in line])
+    assert done.returncode == 0, done.stderr[-6000:]

@@ -154,7 +154,7 @@ def test_changes_show_by_themselves(guest):
         ("ip link set roce0 down", "state: active -> down"),
         ("ip link set roce0 up", "state: down -> active"),
         (
-            "ip link add roce1 type dummy; ip link set roce1 up; rdma link add rxe1 type rxe netdev roce1",
+            "ip link add roce1 up type dummy; rdma link add rxe1 type rxe netdev roce1",
             "rxe1: absent -> present",
         ),
         ("ip address add 198.51.100.1/24 dev roce1", "198.51.100.1"),

@@ -102,6 +102,8 @@ typedef struct {
     F(cuDeviceTotalMem_v2, (size_t * bytes, CudaDevice device))                                    \
     F(cuDevicePrimaryCtxRetain, (CudaContext * *context, CudaDevice device))                       \
     F(cuDevicePrimaryCtxRelease_v2, (CudaDevice device))                                           \
+    F(cuDevicePrimaryCtxGetState, (CudaDevice device, unsigned *flags, int *is_active))            \
+    F(cuCtxSynchronize, (void))                                                                    \
     F(cuCtxPushCurrent_v2, (CudaContext * context))                                                \
     F(cuCtxPopCurrent_v2, (CudaContext * *context))                                                \
     F(cuCtxGetCurrent, (CudaContext * *context))                                                   \

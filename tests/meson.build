@@ -38,6 +38,10 @@ workloads = [
     dependencies: [gdrclient, proto_dependency, verbs_headers],
   ),
   executable(
+    'bench-calls', 'bench/bare_server.c', 'bench/calls.c',
+    dependencies: [client_internals, broker_dependency],
+  ),
+  executable(
     'staged-copy', 'gpu/staged_copy.c', '../daemon/workers/transfer.c',
     dependencies: proto_dependency,
   ),

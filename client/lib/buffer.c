@@ -17,7 +17,7 @@ int buffer_new(const MemoryKind *kind, gdrclient_route route, int device, gdrcli
 }
 
 void gdrclient_release(gdrclient_buffer *buffer) {
-    if (!buffer)
+    if (!buffer || atomic_fetch_sub(&buffer->loan_count, 1) > 0)
         return;
     copy_link_free(atomic_load(&buffer->copy_link));
     buffer->kind->release(buffer);

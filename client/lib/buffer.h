@@ -47,7 +47,8 @@ struct gdrclient_buffer {
     size_t mapped_size;
     size_t offset;
     size_t size;
-    bool is_own; /* as opposed to a mapping of another's memory */
+    atomic_size_t loan_count; /* DLPack tensors, each of which ends with one more release */
+    bool is_own;              /* as opposed to a mapping of another's memory */
     bool is_rdma_capable;
     Text note;
     _Atomic(gdrclient_copy_path) copy_path;

@@ -214,6 +214,15 @@ int gdrclient_buffer_write(gdrclient_buffer *buffer, size_t offset, const void *
 int gdrclient_buffer_read(gdrclient_buffer *buffer, size_t offset, void *to, size_t size,
                           gdrclient_error **error);
 
+/* Waits for the work in the primary context of the buffer's device, if there is one. */
+int gdrclient_buffer_synchronize(gdrclient_buffer *buffer, gdrclient_error **error);
+/* A contiguous array at `offset`, as a DLManagedTensor or, if `versioned`, a
+ * DLManagedTensorVersioned. `code` and `bits` are its DLDataType's. The buffer stays mapped, even
+ * after gdrclient_release(), until the tensor's deleter has run, which first synchronizes. */
+int gdrclient_buffer_export_dlpack(gdrclient_buffer *buffer, size_t offset, unsigned code,
+                                   unsigned bits, const int64_t *shape, size_t dimensions,
+                                   bool versioned, void **ret, gdrclient_error **error);
+
 /* RDMA. These take any host or GPU memory, not only this library's, and need no daemon. A
  * dma-buf takes a CUDA context: if none is current, they use the primary one for the call. */
 

@@ -192,6 +192,18 @@ CudaResult cuDevicePrimaryCtxRetain(CudaContext **context, CudaDevice device) {
     return CUDA_OK;
 }
 
+CudaResult cuDevicePrimaryCtxGetState(CudaDevice device, unsigned *flags, int *is_active) {
+    if (!standin_gpu(device))
+        return check_device(device);
+    *flags = 0;
+    *is_active = contexts[device].references > 0;
+    return CUDA_OK;
+}
+
+CudaResult cuCtxSynchronize(void) {
+    return cuStreamSynchronize(NULL);
+}
+
 CudaResult cuDevicePrimaryCtxRelease_v2(CudaDevice device) {
     if (!standin_gpu(device))
         return check_device(device);

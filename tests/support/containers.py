@@ -91,11 +91,17 @@ def runtime_spec(daemon, uid, cgroup, env, devices):
     }
 
 
-def start_container(box, daemon, uid, cgroup, env, devices):
-    """Runs the agent under runc. It finds gdrd at the default path."""
+def start_container(box, daemon, uid, cgroup, env, devices, program=None, folders=()):
+    """Runs the agent under runc, or a program that needs `folders`. gdrd is at the default path."""
     name = secrets.token_hex(6)
     bundle = daemon.folder / name
     (bundle / "rootfs").mkdir(parents=True)
-    (bundle / "config.json").write_text(json.dumps(runtime_spec(daemon, uid, cgroup, env, devices)))
+    spec = runtime_spec(daemon, uid, cgroup, env, devices)
+    if program:
+        spec["process"]["args"] = program
+        spec["mounts"].append({"destination": "/tmp", "type": "tmpfs", "source": "tmpfs"})
+    for folder in sorted(map(str, folders)):
+        spec["mounts"].append({"destination": folder, "source": folder, "options": ["rbind", "ro"]})
+    (bundle / "config.json").write_text(json.dumps(spec))
     runc = ["runc", "--root", daemon.folder / "runc", "run", "--bundle", bundle, name]
     return Agent([*box.prefix, *runc], clean_environment())

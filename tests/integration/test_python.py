@@ -1,0 +1,266 @@
+"""The Python package, on host memory with NumPy and on the stand-in driver."""
+
+import gc
+import json
+import os
+import pickle
+import pty
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+import gdrclient
+from gdrclient import HOST, index, shards
+from support import IS_SANITIZED, MIB, SOURCE, cannot_run, clean_environment, need_programs
+from support.python import PACKAGE, python_environment, run_python, write_safetensors
+
+pytestmark = pytest.mark.skipif(IS_SANITIZED, reason="Python cannot load a sanitized library")
+
+
+@pytest.fixture
+def numpy():
+    try:
+        import numpy
+    except ImportError:
+        cannot_run("NumPy is not installed")
+    return numpy
+
+
+@pytest.fixture
+def client(daemon, monkeypatch):
+    monkeypatch.setenv("GDRCLIENT_LIBRARY", str(python_environment()["GDRCLIENT_LIBRARY"]))
+    for variable in ("GDRD_KEY", "GDRD_KEY_FILE"):
+        monkeypatch.delenv(variable, raising=False)
+    with gdrclient.Client(socket=daemon.socket) as client:
+        yield client
+
+
+def is_mapped(address):
+    gc.collect()
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    return any(line.startswith(f"{address:x}-") and "memfd" in line for line in lines)
+
+
+def test_numpy_shares_host_memory_in_place(client, numpy):
+    own = client.alloc(48, HOST)
+    mine = numpy.frombuffer(own, "float32")
+    generation = client.publish("x", own, metadata=b"a\0b")
+    other = client.attach("x")
+    theirs = numpy.from_dlpack(other.view("float32", (2, 3), offset=8))
+    mine[:] = range(12)
+    assert theirs.tolist() == [[2, 3, 4], [5, 6, 7]]
+    assert (other.metadata, other.generation, other.route) == (b"a\0b", generation, "fd")
+    assert bytes(other) == other.read() == mine.tobytes()
+    assert client.exports() == [gdrclient.Export("x", 48, None, generation, False)]
+    assert numpy.from_dlpack(other.view("int64", (0, 5), 48)).shape == (0, 5)
+    assert not hasattr(other, "__cuda_array_interface__")
+
+
+@pytest.mark.parametrize("way", ["dlpack", "frombuffer", "memoryview", "capsule"])
+def test_a_view_keeps_its_mapping_and_no_longer(client, numpy, way):
+    buffer = client.alloc(MIB, HOST)
+    address = buffer.address
+    makers = {
+        "dlpack": numpy.from_dlpack,
+        "frombuffer": numpy.frombuffer,
+        "memoryview": memoryview,
+        "capsule": lambda buffer: buffer.__dlpack__(max_version=(1, 0)),
+    }
+    view = makers[way](buffer)
+    del buffer
+    client.alloc(1, HOST)
+    assert is_mapped(address)
+    del view
+    client.alloc(1, HOST)
+    assert not is_mapped(address)
+
+
+def test_errors_carry_cause_and_remedy(client):
+    with pytest.raises(gdrclient.Error, match="no export named 'absent'.*Check the name") as caught:
+        client.attach("absent")
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (copy.code, copy.errno, copy.remedy) == ("no-such-export", 2, caught.value.remedy)
+    buffer = client.alloc(8, HOST)
+    for mistake in (
+        lambda: client.publish("a\0b", buffer),
+        lambda: client.alloc(-1, HOST),
+        lambda: buffer.view("float32", (3,)),
+        lambda: buffer.view("float32", (1,), 2),
+        lambda: buffer.view("float33"),
+        lambda: buffer.read(-1, 1),
+        lambda: buffer.write(bytes(9)),
+    ):
+        with pytest.raises(gdrclient.Error) as caught:
+            mistake()
+        assert caught.value.code == "invalid-argument"
+
+
+def test_a_wait_lets_other_threads_run_and_outlasts_harmless_signals(client):
+    buffer = client.alloc(1, HOST)
+    first = client.publish("x", buffer)
+    previous = signal.signal(signal.SIGALRM, lambda *_: None)
+    signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+    try:
+        threading.Timer(0.2, client.publish, ("x", buffer)).start()
+        assert client.attach("x", timeout=None, newer_than=first).generation > first
+        with pytest.raises(gdrclient.Error, match="appeared"):
+            client.attach("never", timeout=0.1)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+
+
+def test_ctrl_c_ends_a_wait(daemon):
+    script = """
+        import gdrclient, os, signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            gdrclient.Client().attach("never", timeout=None)
+        except KeyboardInterrupt:
+            print("ended")
+    """
+    assert run_python(script, daemon.env) == "ended\n"
+
+
+def test_gpu_buffers_routes_copies_and_queries(daemon, driver):
+    script = """
+        import gdrclient
+        client = gdrclient.Client()
+        own, copy = client.alloc(64), client.alloc(64)
+        own.write(bytearray(b"hello"), 3)
+        client.publish("x", own)
+        other = client.attach("x")
+        assert other.gpu == gdrclient.gpus()[0].uuid and other.__dlpack_device__() == (2, 0)
+        described = other.view("float16", (2, 4), 16).__cuda_array_interface__
+        assert (described["typestr"], described["data"]) == ("<f2", (other.address + 16, False))
+        assert client.copy_from("x", copy, offset=3, size=5) == "device"
+        assert [(trial.route, trial.works) for trial in client.routes("x")] == [("fd", True)]
+        assert client.nics() == [] and all(finding.summary for finding in client.check())
+        print(copy.read(0, 5).decode())
+    """
+    assert run_python(script, daemon.env | driver.environment()) == "hello\n"
+
+
+GOOD = ["w", "float32", 8, [2, 3], [3, 1]]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["w", "float32", 12, [2, 3], [3, 1]]],
+        [["w", "float32", 8, [2, 3], [4, 1]]],
+        [["w", "float32", -4, [1], [1]]],
+        [["w", "float32", 2, [1], [1]]],
+        [["w", "float32", 8, [2], [-1]]],
+        [["w", "float32", 36, [0], [1]]],
+        [["w", "float32", 0, [1 << 40, 1 << 40], [0, 0]]],
+        [["w", "float32", 0, [2, 3], [1]]],
+        [["w", "float32", 0.0, [True], [1]]],
+        [["w", "load", 0, [], []]],
+        [[5, "uint8", 0, [], []]],
+        [GOOD, GOOD],
+        [None],
+        7,
+    ],
+)
+def test_an_index_is_not_trusted(rows):
+    assert index.decode(index.encode([GOOD], None), 32, None) == [tuple(GOOD)]
+    for metadata in (index.encode(rows, None), b"[" * 100_000, pickle.dumps(rows)):
+        with pytest.raises(gdrclient.Error) as caught:
+            index.decode(metadata, 32, None)
+        assert caught.value.code == "bad-index"
+
+
+def test_only_whole_versions_are_offered_and_older_ones_go(client):
+    def publish(version, rank):
+        client.publish(shards.shard_name("m", version, rank, 2), client.alloc(1, HOST))
+        shards.retire_older_versions(client, "m", version)
+
+    publish(1, 0)
+    with pytest.raises(gdrclient.Error, match="not every rank"):
+        shards.await_version(client, "m", None, 0)
+    publish(1, 1)
+    publish(2, 1)
+    version, found = shards.await_version(client, "m", None, 0)
+    assert (version, shards.choose_shard(found, 1, None).name) == (1, "m/1/1-of-2")
+    publish(2, 0)
+    assert [export.name for export in client.exports()] == ["m/2/0-of-2", "m/2/1-of-2"]
+    on_gpus = [
+        shards.Shard(i, 2, gdrclient.Export(str(i), 1, f"GPU-{i}", 1, False)) for i in (0, 1)
+    ]
+    assert shards.choose_shard(on_gpus, None, "GPU-1").name == "1"
+
+
+def load(daemon, *words, **streams):
+    command = [sys.executable, "-m", "gdrclient", "load", "--host", *map(str, words)]
+    env = clean_environment(**daemon.env, **python_environment())
+    return subprocess.run(command, env=env, text=True, **(streams or {"capture_output": True}))
+
+
+def test_load_keeps_a_sharded_model(client, daemon, folder):
+    write_safetensors(
+        folder / "1.safetensors", {"a": ("BF16", [2], b"abcd"), "none": ("F32", [0], b"")}
+    )
+    write_safetensors(folder / "2.safetensors", {"b": ("U8", [], b"z")})
+    listing = {"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(listing))
+    assert load(daemon, "m", folder, "--fingerprint", "v1").stderr == ""
+    buffer = client.attach("m")
+    entries = {entry.name: entry for entry in index.decode(buffer.metadata, buffer.size, "v1")}
+    assert (entries["a"].dtype, entries["none"].shape) == ("bfloat16", [0])
+    assert buffer.read(entries["a"].offset, 4) + buffer.read(entries["b"].offset, 1) == b"abcdz"
+    with pytest.raises(gdrclient.Error, match="'v1', not 'v2'"):
+        index.decode(buffer.metadata, buffer.size, "v2")
+
+    terminal, line = pty.openpty()
+    load(daemon, "m", folder / "1.safetensors", stderr=line, stdout=subprocess.DEVNULL)
+    assert b"#] 100%" in os.read(terminal, 4096)
+    os.close(line)
+    os.close(terminal)
+
+
+def test_a_bad_file_is_named_and_replaces_nothing(client, daemon, folder):
+    good, bad = folder / "good.safetensors", folder / "bad.safetensors"
+    write_safetensors(good, {"a": ("F32", [2], bytes(8))})
+    load(daemon, "m", good)
+    before = client.exports()
+    contents = {
+        good.read_bytes()[:-1]: "cut short",
+        b"version https://git-lfs": "cut short",
+        good.read_bytes(): "also has",
+        good.read_bytes().replace(b"[2]", b"[3]"): "does not fit",
+    }
+    for content, said in contents.items():
+        bad.write_bytes(content)
+        done = load(daemon, "m", good, bad)
+        assert done.returncode == 1 and f"cannot load {bad}" in done.stderr and said in done.stderr
+    assert client.exports() == before
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_pip_installs_it(client, daemon, folder, source):
+    need_programs("git", "flit")
+    pip = ["/usr/bin/python3", "-m", "pip", "--quiet", "--no-cache-dir"]
+    offline = ["--no-index", "--no-build-isolation"]
+    shutil.copytree(PACKAGE, folder / "clone/client/python")
+    if source == "wheel":
+        subprocess.run(
+            [*pip, "wheel", *offline, "-w", folder, folder / "clone/client/python"], check=True
+        )
+        (wanted,) = folder.glob("*.whl")
+    else:
+        git = "git init -q && git add . && git -c user.name=t -c user.email=t@localhost commit -qmt"
+        subprocess.run(git, shell=True, cwd=folder / "clone", check=True)
+        wanted = f"git+file://{folder}/clone#subdirectory=client/python"
+    subprocess.run([*pip, "install", *offline, "--target", folder / "site", wanted], check=True)
+    assert (folder / "site/gdrclient/py.typed").exists()
+    script = "import gdrclient; print(gdrclient.__file__, gdrclient.Client().exports())"
+    said = run_python(script, daemon.env | {"PYTHONPATH": folder / "site"})
+    assert said == f"{folder}/site/gdrclient/__init__.py []\n"
+    assert f"version: '{gdrclient.__version__}'" in (SOURCE / "meson.build").read_text()

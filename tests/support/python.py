@@ -1,0 +1,33 @@
+"""The Python package of this checkout, in other processes."""
+
+import json
+import subprocess
+import sys
+import textwrap
+
+from support import BUILD, SOURCE, clean_environment
+
+PACKAGE = SOURCE / "client/python"
+
+
+def python_environment():
+    return {"PYTHONPATH": PACKAGE, "GDRCLIENT_LIBRARY": BUILD / "client/libgdrclient.so.1"}
+
+
+def run_python(script, env):
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    env = clean_environment(**(python_environment() | env))
+    return subprocess.run(
+        command, env=env, check=True, stdout=subprocess.PIPE, text=True, timeout=300
+    ).stdout
+
+
+def write_safetensors(path, tensors):
+    """Each tensor is its dtype, shape and bytes."""
+    header, data = {"__metadata__": {"format": "pt"}}, b""
+    for name, (dtype, shape, content) in tensors.items():
+        span = [len(data), len(data) + len(content)]
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": span}
+        data += content
+    text = json.dumps(header).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data)

@@ -10,7 +10,7 @@
 
 static void hand_over(Call *call, Export *export) {
     registry_note_import(export, &call->peer->identity);
-    call_audit(call, "import", export);
+    call->imported = export;
     reply_with_export(call, export);
     reply_with_chunks(call, export, 0);
     reply_with_metadata(call, export);

@@ -53,11 +53,15 @@ static void send_reply(Call *call) {
 
 void call_finish(Call *call) {
     Error error;
+    const Export *imported = MOVE(call->imported);
     writer_end_message(&call->reply);
-    if (call->is_oneway || peer_charge_reply(call->peer, &error) == 0)
-        send_reply(call);
-    else
+    if (!call->is_oneway && peer_charge_reply(call->peer, &error) < 0) {
         call_fail(call, &error);
+        return;
+    }
+    send_reply(call);
+    if (imported)
+        call_audit(call, "import", imported);
 }
 
 /* A name that is not there is an answer, and no refusal. */

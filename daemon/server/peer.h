@@ -20,7 +20,8 @@ struct Call {
     const json_object *parameters;
     bool is_oneway;
     Writer reply;
-    FdList reply_fds; /* borrowed until the call ends */
+    FdList reply_fds;       /* borrowed until the call ends */
+    const Export *imported; /* audited once it has been sent, which is quicker and truer */
 
     /* A deferred call sets this, to be told if its client goes first. */
     void (*cancel)(Call *call);

@@ -92,6 +92,7 @@ static void time_importing(gdrclient *client, int bare) {
         stop("import");
         gdrclient_release(buffer);
         CudaHandle handle = 0;
+        usleep(200);
         start();
         int fd = bare_server_ask(bare);
         MUST(cuda_import_fd(cuda, fd, &handle));
@@ -99,6 +100,21 @@ static void time_importing(gdrclient *client, int bare) {
         CudaAddress address = map(handle);
         stop("import-baseline");
         unmap(address);
+
+        /* The part of each that is spent waiting for the other process. */
+        Lookup lookup;
+        Error problem;
+        usleep(200);
+        start();
+        MUST(lookup_make(&lookup, client, "kept", 0, options_or_defaults(NULL), &problem));
+        stop("import-asking");
+        lookup_release(&lookup);
+        usleep(200);
+        start();
+        fd = bare_server_ask(bare);
+        stop("import-asking-baseline");
+        close(fd);
+        usleep(200);
     }
 }
 
@@ -116,6 +132,11 @@ static void time_copying(gdrclient *client, CudaAddress source) {
             MUST(cuda->cuStreamSynchronize(NULL));
         }
         stop(is_brokered ? "copy" : "copy-baseline");
+        if (!is_brokered)
+            continue;
+        start();
+        MUST(gdrclient_copy_from(client, "kept", 0, buffer, 0, 1, NULL, &error));
+        stop("copy-one-byte");
     }
     gdrclient_release(buffer);
 }

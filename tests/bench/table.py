@@ -85,6 +85,8 @@ def measure_gpu(stack):
     cold = describe("publish-cold").partition(" (")[0]
     print(f"| The same with a cold checker, once | {cold} | | | |")
     print_row("Repeated copy of 1 GiB", "copy", "copy-baseline", faster=0.8)
+    for part in ("import-asking", "import-asking-baseline", "copy-one-byte"):
+        print(f"{part}: {describe(part)}", file=sys.stderr)
     print_row("`gdrctl status`", "status", "status-baseline", faster=10)
     if not all(map(importlib.util.find_spec, ("torch", "safetensors"))):
         print("Attaching is not measured: it needs PyTorch and safetensors.", file=sys.stderr)

@@ -1,6 +1,10 @@
 #include "common/io.h"
 
 #include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+
+#include "common/clock.h"
 
 int fd_write_all(int fd, const void *bytes, size_t size) {
     for (size_t done = 0; done < size;) {
@@ -47,4 +51,11 @@ int fd_read_all(int fd, size_t limit, Text *content) {
 int file_read_all(const char *path, size_t limit, Text *content) {
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
     return fd < 0 ? negative_errno() : fd_read_all(fd, limit, content);
+}
+
+void fd_spin_for_input(int fd, uint64_t microseconds) {
+    struct pollfd input = {.fd = fd, .events = POLLIN};
+    uint64_t deadline = clock_microseconds(CLOCK_MONOTONIC) + microseconds;
+    while (clock_microseconds(CLOCK_MONOTONIC) < deadline && poll(&input, 1, 0) == 0)
+        sched_yield();
 }

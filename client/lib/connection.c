@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include "common/clock.h"
+#include "common/io.h"
 #include "proto/error_reply.h"
 
 /* Longer than two scans at gdrd's longest deadline, so that its own, better error comes first. */
@@ -70,6 +71,8 @@ static int send_request(Connection *connection, const Writer *request, const FdL
 
 static int receive_reply(Connection *connection, uint64_t deadline, bool is_interruptible,
                          Message *ret, Error *error) {
+    if (connection->spin_us > 0)
+        fd_spin_for_input(connection->stream.fd, connection->spin_us);
     int r;
     do {
         r = await(connection, POLLIN, deadline, is_interruptible, error);

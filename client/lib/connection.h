@@ -7,6 +7,7 @@ typedef struct {
     Stream stream;
     pid_t pid; /* of the process that connected */
     bool is_broken;
+    unsigned spin_us; /* how long to wait for a reply before sleeping */
 } Connection;
 
 /* How long a call may wait for something that gdrd waits for in turn. */

@@ -6,6 +6,9 @@
 #include "client/lib/import.h"
 #include "proto/export_rules.h"
 
+/* CUDA spins too, while it waits for a copy of its own. */
+#define COPY_SPIN_US 2000
+
 /* The connection on which a buffer is attached. gdrd and its copier keep the buffer mapped for as
  * long as that is open, so repeated copies are quick and a release frees the memory. */
 struct CopyLink {
@@ -58,6 +61,7 @@ static int call_copy(const gdrclient *client, const CopyLink *link, gdrclient_bu
     writer_uint(&request, "buffer_offset", buffer->offset + range->buffer_offset);
     writer_uint(&request, "size", range->size);
     writer_end_message(&request);
+    link->connection->spin_us = COPY_SPIN_US;
     int r = connection_call(link->connection, &request, NULL, WAIT_NOT, &reply, error);
     if (r < 0)
         return r;

@@ -4,10 +4,13 @@
 #include <signal.h>
 #include <sys/prctl.h>
 
+#include "common/io.h"
 #include "common/log.h"
 #include "common/privilege.h"
 #include "common/program.h"
 #include "proto/error_reply.h"
+
+#define NEXT_STEP_SPIN_US 300
 
 static bool sees(const Worker *worker, int ordinal) {
     GpuUuid wanted;
@@ -60,6 +63,7 @@ static void serve(Stream *stream, const Worker *worker, WorkerStep *step,
             writer_end_message(&reply);
         if (stream_send(stream, &reply, NULL) < 0)
             return;
+        fd_spin_for_input(stream->fd, NEXT_STEP_SPIN_US);
     }
 }
 

@@ -61,6 +61,7 @@ static CudaAddress create(int *ret_fd) {
 static gdrclient_buffer *publish(gdrclient *client, const char *name) {
     gdrclient_buffer *buffer = NULL;
     MUST(gdrclient_alloc(client, 0, SIZE, NULL, &buffer, &error));
+    stop("publish-allocating");
     MUST(gdrclient_publish(client, buffer, name, NULL, &error));
     return buffer;
 }
@@ -153,6 +154,7 @@ static void time_gpu(int bare) {
     int fd = -1;
     CudaAddress source = create(&fd);
     bare_server_give(bare, fd);
+    start();
     gdrclient_release(publish(client, "kept"));
     time_importing(client, bare);
     time_copying(client, source);

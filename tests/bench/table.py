@@ -85,7 +85,7 @@ def measure_gpu(stack):
     cold = describe("publish-cold").partition(" (")[0]
     print(f"| The same with a cold checker, once | {cold} | | | |")
     print_row("Repeated copy of 1 GiB", "copy", "copy-baseline", faster=0.8)
-    for part in ("import-asking", "import-asking-baseline", "copy-one-byte"):
+    for part in ("import-asking", "import-asking-baseline", "publish-allocating", "copy-one-byte"):
         print(f"{part}: {describe(part)}", file=sys.stderr)
     print_row("`gdrctl status`", "status", "status-baseline", faster=10)
     if not all(map(importlib.util.find_spec, ("torch", "safetensors"))):

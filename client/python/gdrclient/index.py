@@ -54,27 +54,38 @@ def encode(entries: Sequence[Entry], fingerprint: str | None) -> bytes:
     return json.dumps(index, separators=(",", ":")).encode()
 
 
-def _is_within(entry: Entry, size: int) -> bool:
-    element = DTYPES[entry.dtype].size
-    last, count = 0, 1
-    for length, stride in zip(entry.shape, entry.strides):
+def _measure(dtype: str, shape: Any, strides: Any) -> tuple[int, int, list[int], list[int]]:
+    """An element's size, the bytes that the tensor spans, and its checked shape and strides."""
+    element = DTYPES[dtype].size
+    if not (
+        type(shape) is type(strides) is list
+        and len(shape) == len(strides) <= _DIMENSIONS_MAX
+        and all(type(number) is int and 0 <= number < _NUMBER_MAX for number in shape + strides)
+        and math.prod(length or 1 for length in shape) < _NUMBER_MAX
+    ):
+        raise ValueError("a tensor has an impossible shape or strides")
+    last = sum((length - 1) * stride for length, stride in zip(shape, strides))
+    return element, 0 if 0 in shape else (last + 1) * element, shape, strides
+
+
+def _read_entries(rows: Any, size: int) -> list[Entry]:
+    # A model has few different shapes, and checking each once is much of the speed of attaching.
+    measured: dict[Any, tuple[int, int, list[int], list[int]]] = {}
+    entries = []
+    for name, dtype, offset, shape, strides in rows:
+        kind = dtype, len(shape), *shape, *strides
+        if kind not in measured:
+            measured[kind] = _measure(dtype, shape, strides)
+        element, span, shape, strides = measured[kind]
         if (
-            type(length) is not int
-            or type(stride) is not int
-            or not (0 <= length < _NUMBER_MAX and 0 <= stride < _NUMBER_MAX)
+            type(name) is not str
+            or type(offset) is not int
+            or offset % element
+            or not 0 <= offset <= size - span
         ):
-            return False
-        last += (length - 1) * stride
-        count *= length or 1
-    return (
-        type(entry.name) is str
-        and type(entry.offset) is int
-        and type(entry.shape) is type(entry.strides) is list
-        and len(entry.shape) == len(entry.strides) <= _DIMENSIONS_MAX
-        and count < _NUMBER_MAX
-        and entry.offset % element == 0
-        and 0 <= entry.offset <= size - (0 if 0 in entry.shape else (last + 1) * element)
-    )
+            raise ValueError(f"the tensor {name!r:.80} does not lie within the buffer")
+        entries.append(Entry(name, dtype, offset, shape, strides))
+    return entries
 
 
 def decode(metadata: bytes, size: int, fingerprint: str | None) -> list[Entry]:
@@ -84,10 +95,7 @@ def decode(metadata: bytes, size: int, fingerprint: str | None) -> list[Entry]:
         index: Any = json.loads(metadata)
         if index["format"] != FORMAT:
             raise ValueError(f"its format is {index['format']!r:.40}")
-        entries = [Entry(*row) for row in index["tensors"]]
-        for entry in entries:
-            if not _is_within(entry, size):
-                raise ValueError(f"the tensor {entry.name!r:.80} does not lie within the buffer")
+        entries = _read_entries(index["tensors"], size)
         if len({entry.name for entry in entries}) != len(entries):
             raise ValueError("a name comes twice")
         found = index["fingerprint"]

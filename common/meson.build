@@ -12,6 +12,7 @@ common_library = static_library(
     'program.c',
     'shared_library.c',
     'text.c',
+    'thread.c',
     'verbs_driver.c',
   ),
   include_directories: top,

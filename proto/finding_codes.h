@@ -2,6 +2,8 @@
  * docs/findings.md explains every code, and a test keeps the two in step. */
 #pragma once
 
+#include "common/base.h"
+
 #define FINDING_CODES(F)                                                                           \
     /* What the node has */                                                                        \
     F(NO_GPU, "no-gpu")                                                                            \
@@ -102,3 +104,13 @@
     F(IPC_NAMESPACES, "ipc-namespaces")                                                            \
     F(PIDFD_DENIED, "pidfd-denied")                                                                \
     F(DRIVER_MISMATCH, "driver-mismatch")
+
+typedef enum {
+#define FINDING_ENUMERATOR(symbol, name) FINDING_##symbol,
+    FINDING_CODES(FINDING_ENUMERATOR)
+#undef FINDING_ENUMERATOR
+} FindingCode;
+
+const char *finding_code_name(FindingCode code);
+/* Whether these bytes are a code, in any letter case. */
+bool finding_code_exists(const char *name, size_t length);

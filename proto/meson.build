@@ -18,6 +18,7 @@ proto_library = static_library(
     'error_reply.c',
     'export_rules.c',
     'fields.c',
+    'finding_codes.c',
     'gid.c',
     'gpu_uuid.c',
     'pci_address.c',

@@ -6,7 +6,6 @@
 
 #define READ_SIZE (4 * KIB)
 /* With less room than the kernel's maximum, it would close the surplus inside recvmsg(). */
-#define KERNEL_FDS_MAX 253
 #define FIX_THE_SENDER "Send one JSON object and a NUL for each message; see docs/protocol.md."
 
 static void dispose_fd(FdDisposer *dispose, int fd) {

@@ -9,6 +9,8 @@
 /* json-c clamps numbers near the top of their range instead of refusing them. */
 #define WIRE_NUMBER_MAX (UINT64_C(1) << 62)
 
+/* SCM_MAX_FD, which no header exports. */
+#define KERNEL_FDS_MAX 253
 #define CHUNKS_PER_MESSAGE 32
 /* The chunks, and one for the metadata. */
 #define FDS_PER_MESSAGE (CHUNKS_PER_MESSAGE + 1)

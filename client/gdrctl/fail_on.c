@@ -1,28 +1,23 @@
 #include "client/gdrctl/fail_on.h"
 
+#include <strings.h>
+
 #include "proto/finding_codes.h"
 
-static const char *const severities[] = {"info", "warning", "error", "never"};
+#define NOT_A_SEVERITY (-1)
 
-static size_t position(const char *const *words, size_t count, const char *word) {
-    size_t at = 0;
-    while (at < count && !string_equal(words[at], word))
-        at++;
-    return at;
-}
-
-static size_t rank_of(const char *word) {
-    return position(severities, ARRAY_LENGTH(severities), word);
+static int rank_of(const char *word) {
+    static const char *const severities[] = {"info", "warning", "error", "never"};
+    for (size_t rank = 0; word && rank < ARRAY_LENGTH(severities); rank++)
+        if (strcasecmp(severities[rank], word) == 0)
+            return (int)rank;
+    return NOT_A_SEVERITY;
 }
 
 int fail_on_check(const Invocation *invocation, Error *error) {
-#define FINDING_NAME(symbol, name) name,
-    static const char *const codes[] = {FINDING_CODES(FINDING_NAME)};
-#undef FINDING_NAME
     const WordList *words = &invocation->lists[OPTION_FAIL_ON];
     FOR_EACH (word, words->items, words->count)
-        if (rank_of(*word) == ARRAY_LENGTH(severities) &&
-            position(codes, ARRAY_LENGTH(codes), *word) == ARRAY_LENGTH(codes))
+        if (rank_of(*word) == NOT_A_SEVERITY && !finding_code_exists(*word, strlen(*word)))
             return error_set_invalid(
                 error, "fail-on",
                 "Give info, warning, error, never, or codes from docs/findings.md.",
@@ -30,18 +25,22 @@ int fail_on_check(const Invocation *invocation, Error *error) {
     return 0;
 }
 
-int fail_on_status(const Invocation *invocation, json_object *answer) {
+bool fail_on_matches(const Invocation *invocation, const json_object *finding) {
     const WordList *words = &invocation->lists[OPTION_FAIL_ON];
-    FOR_EACH_JSON (finding, field(answer, "findings")) {
-        if (field_is_true(finding, "accepted"))
-            continue;
-        const char *severity = field_string(finding, "severity");
-        if (words->count == 0 && string_equal(severity, "error"))
+    const char *severity = field_string(finding, "severity");
+    if (field_is_true(finding, "accepted"))
+        return false;
+    FOR_EACH (word, words->items, words->count)
+        if (rank_of(*word) == NOT_A_SEVERITY
+                ? strcasecmp(string_or(field_string(finding, "code"), ""), *word) == 0
+                : rank_of(*word) <= rank_of(severity))
+            return true;
+    return words->count == 0 && string_equal(severity, "error");
+}
+
+int fail_on_status(const Invocation *invocation, json_object *answer) {
+    FOR_EACH_JSON (finding, field(answer, "findings"))
+        if (fail_on_matches(invocation, finding))
             return EXIT_NO;
-        FOR_EACH (word, words->items, words->count)
-            if (field_is(finding, "code", *word) || (rank_of(*word) <= rank_of(severity) &&
-                                                     rank_of(severity) < ARRAY_LENGTH(severities)))
-                return EXIT_NO;
-    }
     return EXIT_YES;
 }

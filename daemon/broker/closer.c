@@ -1,13 +1,12 @@
 #include "daemon/broker/closer.h"
 
 #include <fcntl.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <sys/socket.h>
 
 #include "common/base.h"
 #include "common/clock.h"
+#include "common/thread.h"
 
 /* A thread that takes a descriptor makes sure that another is left to take the next, so stuck
  * closes do not keep withdrawn memory from being freed. */
@@ -36,14 +35,14 @@ static int add_thread(void) {
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
     idle_count++;
-    int r = ++thread_count > THREADS_MAX ? EAGAIN
-                                         : pthread_create(&thread, &attributes, close_queued, NULL);
+    int r = ++thread_count > THREADS_MAX ? -EAGAIN
+                                         : thread_start(&thread, &attributes, close_queued, NULL);
     if (r != 0) {
         thread_count--;
         idle_count--;
     }
     pthread_attr_destroy(&attributes);
-    return -r;
+    return r;
 }
 
 static void *close_queued(void *unused) {
@@ -65,13 +64,7 @@ static void *close_queued(void *unused) {
 int closer_start(void) {
     if (pipe2(queue, O_CLOEXEC) < 0 || fcntl(queue[1], F_SETFL, O_NONBLOCK) < 0)
         return negative_errno();
-    sigset_t all;
-    sigset_t previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int r = add_thread();
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    return r;
+    return add_thread();
 }
 
 void closer_stop(void) {

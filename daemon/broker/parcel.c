@@ -3,8 +3,7 @@
 #include <sys/socket.h>
 
 #include "daemon/broker/closer.h"
-
-#define KERNEL_FDS_MAX 253
+#include "proto/wire_limits.h"
 
 typedef union {
     struct cmsghdr header;

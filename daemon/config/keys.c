@@ -129,23 +129,12 @@ static int set_assignment(const Setting *setting) {
     return r;
 }
 
-static bool starts_with_a_code(const char *word) {
-#define FINDING_NAME(symbol, name) name,
-    static const char *const codes[] = {FINDING_CODES(FINDING_NAME)};
-#undef FINDING_NAME
-    size_t length = strcspn(word, ":");
-    FOR_EACH_ELEMENT (code, codes)
-        if (strlen(*code) == length && strncasecmp(*code, word, length) == 0)
-            return true;
-    return false;
-}
-
 static int set_accepted(const Setting *setting) {
     Words *accepted = &setting->config->node.accepted;
     size_t checked = accepted->count;
     int r = add_words(setting, accepted);
     for (; r == 0 && checked < accepted->count; checked++)
-        if (!starts_with_a_code(accepted->items[checked]))
+        if (!finding_code_exists(accepted->items[checked], strcspn(accepted->items[checked], ":")))
             r = refuse(setting,
                        "Give codes as 'gdrctl doctor' shows them, each alone or as CODE:DEVICE.",
                        accepted->items[checked]);

@@ -98,13 +98,6 @@ void finding_set_remedy(Finding *finding, const char *format, ...) {
     va_end(values);
 }
 
-const char *finding_code_name(FindingCode code) {
-#define FINDING_NAME(symbol, name) name,
-    static const char *const names[] = {FINDING_CODES(FINDING_NAME)};
-#undef FINDING_NAME
-    return names[code];
-}
-
 const char *severity_name(Severity severity) {
     static const char *const names[] = {"info", "warning", "error"};
     return names[severity];

@@ -5,12 +5,6 @@
 #include "proto/finding_codes.h"
 
 typedef enum {
-#define FINDING_ENUMERATOR(symbol, name) FINDING_##symbol,
-    FINDING_CODES(FINDING_ENUMERATOR)
-#undef FINDING_ENUMERATOR
-} FindingCode;
-
-typedef enum {
     SEVERITY_INFO,
     SEVERITY_WARNING,
     SEVERITY_ERROR,
@@ -52,7 +46,6 @@ void finding_add_subject(Finding *finding, const char *subject);
 void finding_add_evidence(Finding *finding, const char *format, ...) PRINTF_LIKE(2, 3);
 void finding_set_remedy(Finding *finding, const char *format, ...) PRINTF_LIKE(2, 3);
 
-const char *finding_code_name(FindingCode code);
 const char *severity_name(Severity severity);
 
 bool string_set_has(const StringSet *set, const char *string);

@@ -23,7 +23,7 @@ static int replace_file(const char *path, const Text *content) {
 }
 
 static void on_counted(CounterWaiter *waiter, const Entry *sampled) {
-    Server *server = (Server *)(void *)((char *)waiter - offsetof(Server, metrics_file.waiter));
+    Server *server = CONTAINER_OF(waiter, Server, metrics_file.waiter);
     const char *path = server->config.metrics_file;
     server->metrics_file.is_waiting = false;
     if (!path)

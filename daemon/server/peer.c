@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "common/clock.h"
 #include "daemon/broker/audit.h"
 #include "daemon/broker/closer.h"
 #include "daemon/server/dispatch.h"
@@ -77,6 +76,8 @@ static void note_refusal(Call *call, const Error *error) {
 
 void call_fail(Call *call, const Error *error) {
     note_refusal(call, error);
+    /* Chunks that were staged for this call must not end up in a later export. */
+    chunk_list_release(&call->peer->staged);
     call->reply_fds.count = 0;
     error_reply_write(&call->reply, error);
     send_reply(call);
@@ -115,9 +116,6 @@ static void serve_one_call(Peer *peer) {
     r = peer_charge_holdings(peer, &error);
     if (r == 0)
         r = dispatch_call(call, &error);
-    /* Chunks that were staged for a call that failed must not end up in a later export. */
-    if (r < 0)
-        chunk_list_release(&peer->staged);
     if (r == CALL_DEFERRED)
         peer->call_is_deferred = true;
     else if (r < 0)
@@ -142,8 +140,11 @@ static void cut_off_if_too_costly(Peer *peer) {
     Error error;
     if (peer->call_is_deferred || peer_charge_holdings(peer, &error) == 0)
         return;
-    peer->call.is_oneway = stream_has_output(&peer->stream);
-    call_fail(&peer->call, &error);
+    peer->call.is_oneway = false;
+    if (stream_has_output(&peer->stream))
+        note_refusal(&peer->call, &error);
+    else
+        call_fail(&peer->call, &error);
     peer->is_broken = true;
 }
 
@@ -176,9 +177,7 @@ static int admit(Peer *peer, Error *error) {
     if (r < 0)
         return r;
     peer->tab.is_free_of_charge = peer->role == SOCKET_OPERATOR;
-    if (!tab_can_afford(&peer->tab, RESOURCE_CONNECTIONS, 1) && now_ms() > server->recounted_ms)
-        server_recount_in_flight(server);
-    r = tab_set(&peer->tab, RESOURCE_CONNECTIONS, 1, error);
+    r = peer_charge_connection(peer, error);
     if (r == 0 && !(peer->event = event_new(server->loop, -1, 0, on_event, peer)))
         return error_set_no_memory(error);
     return r;

@@ -45,7 +45,7 @@ struct Call {
     };
 };
 
-#define CALL_OF(pointer, member) ((Call *)(void *)((char *)(pointer)-offsetof(Call, member)))
+#define CALL_OF(pointer, member) CONTAINER_OF(pointer, Call, member)
 
 typedef enum {
     WATCH_NOTHING,

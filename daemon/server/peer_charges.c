@@ -62,17 +62,25 @@ static uint64_t recount_peer(Peer *peer) {
                    peer->stream.output_fds.count);
 }
 
-int peer_charge_reply(Peer *peer, Error *error) {
+/* Not at every refusal, or a flood of them would have gdrd do little else. */
+static void recount_if_short(Peer *peer, Resource resource, uint64_t amount) {
     Server *server = peer->call.server;
+    if (!tab_can_afford(&peer->tab, resource, amount) && now_ms() > server->recounted_ms)
+        server_recount_in_flight(server);
+}
+
+int peer_charge_connection(Peer *peer, Error *error) {
+    recount_if_short(peer, RESOURCE_CONNECTIONS, 1);
+    return tab_set(&peer->tab, RESOURCE_CONNECTIONS, 1, error);
+}
+
+int peer_charge_reply(Peer *peer, Error *error) {
     size_t count = peer->call.reply_fds.count;
     int r = tab_set(&peer->tab, RESOURCE_QUEUED_BYTES,
                     bytes_held(peer, peer->call.reply.text.length), error);
     if (r < 0 || count == 0)
         return r;
-    /* Not at every refusal, or a flood of them would have gdrd do little else. */
-    if (!tab_can_afford(&peer->tab, RESOURCE_DESCRIPTORS_IN_FLIGHT, recount_peer(peer) + count) &&
-        now_ms() > server->recounted_ms)
-        server_recount_in_flight(server);
+    recount_if_short(peer, RESOURCE_DESCRIPTORS_IN_FLIGHT, recount_peer(peer) + count);
     peer->most_fds_in_a_reply = size_max(peer->most_fds_in_a_reply, count);
     return tab_set(&peer->tab, RESOURCE_DESCRIPTORS_IN_FLIGHT,
                    peer->tab.amounts[RESOURCE_DESCRIPTORS_IN_FLIGHT] + count, error);

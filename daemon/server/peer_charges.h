@@ -3,6 +3,7 @@
 
 #include "daemon/server/peer.h"
 
+int peer_charge_connection(Peer *peer, Error *error);
 /* For the descriptors and bytes that it has gdrd hold now. */
 int peer_charge_holdings(Peer *peer, Error *error);
 /* Before its reply is sent. */

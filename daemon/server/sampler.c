@@ -2,10 +2,9 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <pthread.h>
-#include <signal.h>
 
 #include "common/clock.h"
+#include "common/thread.h"
 
 #define COUNTERS_PATIENCE_MS 3000
 #define STOP_PATIENCE_MS 1000
@@ -75,16 +74,6 @@ static void on_finished(evutil_socket_t fd, short what, void *context) {
     job_free(job);
 }
 
-static int start_thread(Job *job) {
-    sigset_t all;
-    sigset_t previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int r = pthread_create(&job->thread, NULL, run_job, job);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    return -r;
-}
-
 void sampler_start(Sampler *sampler) {
     const Scanner *scanner = sampler->scanner;
     AUTO_FREE Job *job = sampler->under_way ? NULL : calloc(1, sizeof *job);
@@ -102,7 +91,7 @@ void sampler_start(Sampler *sampler) {
     sampler->finished =
         event_new(scanner->loop, ends[0], EV_READ | EV_PERSIST, on_finished, sampler);
     if (sampler->finished && event_add(sampler->finished, &patience) == 0 &&
-        start_thread(job) == 0) {
+        thread_start(&job->thread, NULL, run_job, job) == 0) {
         sampler->under_way = (Sample *)MOVE(job);
         return;
     }

@@ -4,8 +4,6 @@ static void on_scanned(ScanWaiter *waiter, const Error *failure) {
     Call *call = CALL_OF(waiter, scan.waiter);
     Error error;
     int r = !failure && call->scan.resume ? call->scan.resume(call, &error) : 0;
-    if (failure || r < 0)
-        chunk_list_release(&call->peer->staged);
     if (r != CALL_DEFERRED)
         call_end(call, r < 0 ? &error : failure);
 }

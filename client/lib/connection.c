@@ -29,11 +29,6 @@ void connection_free(Connection *connection) {
     free(connection);
 }
 
-bool connection_is_closed(const Connection *connection) {
-    struct pollfd state = {.fd = connection->stream.fd};
-    return poll(&state, 1, 0) > 0;
-}
-
 static int await(const Connection *connection, short events, uint64_t deadline,
                  bool is_interruptible, Error *error) {
     struct pollfd wait = {.fd = connection->stream.fd, .events = events};

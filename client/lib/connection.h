@@ -17,7 +17,6 @@ typedef struct {
 /* Takes `socket`. */
 int connection_new(int socket, Connection **ret, Error *error);
 void connection_free(Connection *connection);
-bool connection_is_closed(const Connection *connection);
 
 /* Sends a finished request and returns the reply, or the error in it. While a call with a `wait_ms`
  * is under way, a signal ends it. */

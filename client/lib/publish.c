@@ -72,17 +72,26 @@ static int publish_once(gdrclient *client, gdrclient_buffer *buffer, const char 
     return r;
 }
 
-static int publish(gdrclient *client, gdrclient_buffer *buffer, const char *name,
-                   const gdrclient_options *options, Error *error) {
-    int r = export_name_check(name, error);
-    if (r < 0)
-        return r;
+/* By it gdrd knows a request that comes again because its answer was lost. */
+static int make_request_id(uint64_t *ret, Error *error) {
     uint64_t random;
     if (getrandom(&random, sizeof random, 0) < 0)
         return error_set_errno(error, errno, "get random bytes");
+    *ret = random % WIRE_NUMBER_MAX + 1;
+    return 0;
+}
+
+static int publish(gdrclient *client, gdrclient_buffer *buffer, const char *name,
+                   const gdrclient_options *options, Error *error) {
+    uint64_t request_id = 0;
+    int r = export_name_check(name, error);
+    if (r == 0)
+        r = make_request_id(&request_id, error);
+    if (r < 0)
+        return r;
     unsigned tries = 0;
     do
-        r = publish_once(client, buffer, name, options, random % WIRE_NUMBER_MAX + 1, error);
+        r = publish_once(client, buffer, name, options, request_id, error);
     while (client_should_retry(client, r, error, &tries));
     return r;
 }
@@ -95,35 +104,20 @@ int gdrclient_publish(gdrclient *client, gdrclient_buffer *buffer, const char *n
     return error_deliver(r, &error, ret_error);
 }
 
-static int withdraw_once(gdrclient *client, const char *name, uint64_t generation,
-                         bool *ret_was_sent, Error *error) {
+static int withdraw(gdrclient *client, const char *name, uint64_t generation, Error *error) {
+    uint64_t request_id = 0;
+    int r = export_name_check(name, error);
+    if (r == 0)
+        r = make_request_id(&request_id, error);
+    if (r < 0)
+        return r;
     AUTO_REQUEST request = {0};
     AUTO_MESSAGE reply = {0};
     client_begin_broker_call(client, &request, "io.gdrd.broker.Withdraw");
     writer_string(&request, "name", name);
     writer_optional_uint(&request, "generation", generation > 0, generation);
-    gdrclient loan = client_lend(client);
-    *ret_was_sent = !loan.idle || !connection_is_closed(loan.idle);
-    int r = client_call(&loan, &request, NULL, WAIT_NOT, &reply, error);
-    client_take_back(client, &loan);
-    return r;
-}
-
-static int withdraw(gdrclient *client, const char *name, uint64_t generation, Error *error) {
-    int r = export_name_check(name, error);
-    if (r < 0)
-        return r;
-    bool may_have_happened = false;
-    for (unsigned tries = 0;;) {
-        bool was_sent = false;
-        r = withdraw_once(client, name, generation, &was_sent, error);
-        if (may_have_happened && r < 0 &&
-            (error->code == ERROR_NO_SUCH_EXPORT || error->code == ERROR_SUPERSEDED))
-            return 0;
-        if (!client_should_retry(client, r, error, &tries))
-            return r;
-        may_have_happened |= was_sent;
-    }
+    writer_uint(&request, "request_id", request_id);
+    return client_call(client, &request, NULL, WAIT_NOT, &reply, error);
 }
 
 int gdrclient_withdraw(gdrclient *client, const char *name, const gdrclient_options *options,

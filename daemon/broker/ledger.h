@@ -10,7 +10,7 @@
 #define STORE_SLOTS_MAX 12000
 #define RECEIPTS_KEPT 1024
 
-/* Of an export that has gone, so that a repeat of the request for it does not bring it back. */
+/* Of a request that published or withdrew an export that has gone, so that a repeat is known. */
 typedef struct {
     uint64_t request_id;
     uint64_t generation;

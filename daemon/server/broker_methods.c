@@ -74,11 +74,30 @@ static int get_chunks(Call *call, Error *error) {
     return 0;
 }
 
+/* A crash can have kept the first try from reaching the store. A newer export is not meant. */
+static int withdraw_again(Call *call, uint64_t generation, Error *error) {
+    Space space;
+    const char *name = NULL;
+    int r = call_get_space_and_name(call, &space, &name, error);
+    if (r < 0)
+        return r;
+    Export *export = registry_find(&call->server->registry, space.name, name);
+    if (export && export->generation == generation)
+        registry_withdraw(export);
+    return call_reply_once_stored(call);
+}
+
 static int withdraw(Call *call, Error *error) {
+    Ledger *ledger = call->server->store.ledger;
+    uint64_t request_id = field_uint_or(call->parameters, "request_id", 0);
+    uint64_t withdrawn = ledger_find_receipt(ledger, request_id);
+    if (withdrawn > 0)
+        return withdraw_again(call, withdrawn, error);
     Export *export = NULL;
     int r = call_find_export(call, &export, error);
-    if (r != 0)
+    if (r != 0 || !export)
         return r;
+    ledger_add_receipt(ledger, (Receipt){request_id, export->generation});
     call_audit(call, "withdraw", export);
     registry_withdraw(export);
     return call_reply_once_stored(call);
@@ -157,7 +176,9 @@ static const VarlinkMethod methods[] = {
       {"buffer_offset", PARAMETER_UINT, false},
       {"size", PARAMETER_UINT, true}}},
     {"List", list, {KEY}},
-    {"Withdraw", withdraw, {KEY, NAME, {"generation", PARAMETER_UINT, false}}},
+    {"Withdraw",
+     withdraw,
+     {KEY, NAME, {"generation", PARAMETER_UINT, false}, {"request_id", PARAMETER_UINT, false}}},
     {"Prepare", prepare, {{"gpu", PARAMETER_STRING, true}}},
 };
 

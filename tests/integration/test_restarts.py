@@ -132,6 +132,32 @@ def test_a_repeated_request_does_not_bring_back_what_has_gone(start_managed):
     assert daemon.names() == []
 
 
+def test_a_repeated_withdrawal_spares_what_was_published_since(start_managed):
+    daemon = start_managed()
+    with daemon.connect() as connection:
+        publish(connection, "x", b"old")
+        connection.call(BROKER + "Withdraw", name="x", request_id=78)
+        publish(connection, "x", b"new")
+    daemon.crash()
+    with daemon.connect() as connection:
+        connection.call(BROKER + "Withdraw", name="x", request_id=78)
+    assert daemon.gdrctl("get", "x").stdout == b"new"
+
+
+def test_a_repeated_withdrawal_finishes_one_that_missed_the_store(start_managed):
+    daemon = start_managed()
+    with daemon.connect() as connection:
+        publish(connection, "x")
+        entry = hold(os.dup(daemon.store["e0"]))
+        connection.call(BROKER + "Withdraw", name="x", request_id=79)
+    daemon.kill()
+    daemon.store["e0"] = entry
+    daemon.start()
+    with daemon.connect() as connection:
+        connection.call(BROKER + "Withdraw", name="x", request_id=79)
+    assert daemon.names() == daemon.stored_exports() == []
+
+
 def test_waits_resume(start_managed, start_agent):
     daemon = start_managed()
     patient, hasty = start_agent(), start_agent()

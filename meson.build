@@ -24,9 +24,10 @@ add_project_link_arguments('-Wl,--gc-sections', '-Wl,-z,relro,-z,now', language:
 # Linked in, because the library and gdrctl must load in images that have only libc.
 json_c = dependency('json-c', version: '>=0.15', static: true, include_type: 'system')
 libevent = dependency('libevent_core', version: '>=2.1.8', include_type: 'system')
-libsystemd = dependency('libsystemd')
 expat = dependency('expat')
 libmd = dependency('libmd')
+# These two are loaded at run time.
+systemd_headers = dependency('libsystemd').partial_dependency(compile_args: true, includes: true)
 verbs_headers = dependency('libibverbs').partial_dependency(compile_args: true, includes: true)
 threads = dependency('threads')
 dl = cc.find_library('dl', required: false)

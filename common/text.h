@@ -1,4 +1,4 @@
-/* A growing string, and checks on text from outside. */
+/* A growing string. */
 #pragma once
 
 #include <stdarg.h>
@@ -12,8 +12,6 @@ typedef struct {
     size_t capacity;
     bool failed;
 } Text;
-
-#define UTF8_BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 #define AUTO_TEXT AUTO(text_release) Text
 
@@ -33,12 +31,3 @@ void text_append_printable(Text *text, const char *string);
 void text_append_size(Text *text, uint64_t bytes);
 /* Never NULL. */
 const char *text_string(const Text *text);
-
-/* The length of the UTF-8 character at `bytes`, or 0 if it is not valid. */
-size_t utf8_character_length(const char *bytes, size_t available);
-/* The same, but also 0 for a control character. */
-size_t printable_character_length(const char *bytes, size_t available);
-bool utf8_is_valid(const char *bytes, size_t size);
-
-/* Reads a whole string as an unsigned number: no sign, no blanks, nothing after it. */
-int number_parse(const char *string, int base, uint64_t *ret);

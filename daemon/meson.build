@@ -8,6 +8,7 @@ node_library = static_library(
     'config/config.c',
     'config/keys.c',
     'config/limits.c',
+    'doctor/acceptance.c',
     'doctor/acs.c',
     'doctor/causes.c',
     'doctor/checkup.c',
@@ -53,6 +54,7 @@ node_library = static_library(
     'facts/view.c',
     'facts/view_files.c',
     'facts/vpd.c',
+    'settings/labels.c',
     'settings/libraries.c',
     'settings/nccl_topology.c',
     'settings/settings.c',
@@ -78,6 +80,7 @@ broker_library = static_library(
     'broker/helper.c',
     'broker/identity.c',
     'broker/ledger.c',
+    'broker/libsystemd.c',
     'broker/manager.c',
     'broker/owner.c',
     'broker/parcel.c',
@@ -89,11 +92,11 @@ broker_library = static_library(
     'broker/visitors.c',
     'broker/workload.c',
   ),
-  dependencies: [node_dependency, libevent, libmd, libsystemd, threads],
+  dependencies: [node_dependency, libevent, libmd, systemd_headers, threads],
 )
 broker_dependency = declare_dependency(
   link_with: broker_library,
-  dependencies: [node_dependency, libevent, libmd, libsystemd, threads],
+  dependencies: [node_dependency, libevent, libmd, systemd_headers, threads],
 )
 
 # The probe reads all of the host with these, and gdrd samples a little of it.
@@ -123,6 +126,7 @@ server_sources = files(
   'server/fact_list.c',
   'server/import_method.c',
   'server/inheritance.c',
+  'server/labels_file.c',
   'server/listener.c',
   'server/metrics.c',
   'server/metrics_file.c',
@@ -131,11 +135,13 @@ server_sources = files(
   'server/peer.c',
   'server/peer_charges.c',
   'server/publish_method.c',
+  'server/report_file.c',
   'server/sampler.c',
   'server/scan_call.c',
   'server/scanner.c',
   'server/service_methods.c',
   'server/snapshot_extras.c',
+  'server/stage_method.c',
   'server/stored_call.c',
   'server/view_methods.c',
 ) + [interface_texts]

@@ -1,6 +1,7 @@
 #include "proto/export_rules.h"
 
 #include "common/text.h"
+#include "common/utf8.h"
 #include "proto/wire_limits.h"
 
 int export_name_check(const char *name, Error *error) {

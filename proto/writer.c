@@ -1,6 +1,7 @@
 #include "proto/writer.h"
 
 #include "common/hex.h"
+#include "common/utf8.h"
 
 void writer_release(Writer *writer) {
     text_release(&writer->text);

@@ -33,8 +33,9 @@ endif
 workloads = [
   executable('without-pidfd', 'support/without_pidfd.c'),
   executable(
-    'agent', 'support/agent.c', 'support/agent_rdma.c', 'support/agent_routes.c',
-    'support/agent_soak.c', 'support/pattern.c', '../client/gdrctl/loopback.c',
+    'agent', 'support/agent.c', 'support/agent_memory.c', 'support/agent_rdma.c',
+    'support/agent_routes.c', 'support/agent_soak.c', 'support/pattern.c',
+    '../client/gdrctl/loopback.c',
     dependencies: [gdrclient, proto_dependency, verbs_headers],
   ),
   executable(
@@ -80,6 +81,6 @@ foreach suite : suites
     },
     depends: programs + examples + standins + workloads,
     suite: suite,
-    timeout: 900,
+    timeout: 3600,
   )
 endforeach

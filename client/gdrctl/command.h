@@ -1,4 +1,4 @@
-/* gdrctl's commands. */
+/* What a command is given, and the handlers. */
 #pragma once
 
 #include "common/arena.h"
@@ -23,6 +23,8 @@ typedef enum {
     OPTION_OUTPUT,
     OPTION_ALL,
     OPTION_SPACE,
+    OPTION_PUBLISHER,
+    OPTION_BRIEF,
     OPTION_COPY,
     OPTION_SHARE,
     OPTION_HERE,
@@ -53,24 +55,8 @@ typedef struct {
     unsigned timeout_s; /* for each thing that a driver is asked */
 } Invocation;
 
-#define OPERANDS_ARE_A_COMMAND (-1)
-#define OPERANDS_ONE_OR_NONE (-2)
-
 /* Returns EXIT_YES or EXIT_NO, or a negative errno. */
 typedef int CommandHandler(const Invocation *invocation, Error *error);
-
-typedef struct {
-    const char *name;
-    const char *usage;
-    const char *summary;
-    const char *example;
-    int operand_count; /* or one of OPERANDS_* */
-    unsigned options;  /* beyond those that every command takes */
-    CommandHandler *run;
-} Command;
-
-/* From --host or --device; `*device` stays as it is if neither is given. */
-int invocation_device(const Invocation *invocation, int *device, Error *error);
 
 CommandHandler command_status;
 CommandHandler command_topo;

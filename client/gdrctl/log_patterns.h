@@ -9,7 +9,7 @@
  * characters, and should be rare. */
 typedef struct {
     Symptom symptom;
-    const char *parts[3];
+    const char *parts[2];
 } ErrorPattern;
 
 /* The version follows the prefix. */

@@ -14,8 +14,6 @@ typedef struct {
     struct ibv_qp *queue_pair;
 } Loopback;
 
-#define AUTO_LOOPBACK AUTO(loopback_close) Loopback
-
 int loopback_open(Loopback *loopback, const char *device, Error *error);
 /* A queue pair that is its own peer. RoCE needs a GID index. */
 int loopback_connect(Loopback *loopback, uint8_t port, int gid_index, Error *error);

@@ -15,6 +15,9 @@ typedef struct {
 static void add_exports(Session *session, json_object **node) {
     Error error;
     json_object_object_add(*node, "exports", NULL);
+    json_object_object_add(*node, "space", NULL);
+    if (session->private_daemon)
+        json_object_object_add(*node, "service", NULL);
     if (session->private_daemon || session_list_exports(session, node, &error) == 0)
         return;
     AUTO_TEXT problem = {0};
@@ -39,6 +42,12 @@ static void report_exports(Arena *arena, json_object *node) {
 
 static int print_report(const Invocation *invocation, const Report *report, json_object *node) {
     AUTO_ARENA arena = {0};
+    if (invocation->options[OPTION_BRIEF]) {
+        FOR_EACH_JSON (finding, field(node, "findings"))
+            if (fail_on_matches(invocation, finding))
+                report_finding_line(&arena, finding);
+        return fail_on_status(invocation, node);
+    }
     if (!invocation->options[OPTION_JSON])
         FOR_EACH_ELEMENT (part, report->parts)
             if (*part)

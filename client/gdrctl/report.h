@@ -27,3 +27,5 @@ void report_all_exports(Arena *arena, json_object *answer);
 void report_finding_summaries(Arena *arena, json_object *node);
 void report_findings(Arena *arena, json_object *node);
 void report_finding(Arena *arena, const json_object *finding);
+/* Never wrapped, for scripts and logs: "SEVERITY CODE: SUMMARY (SUBJECTS)". */
+void report_finding_line(Arena *arena, const json_object *finding);

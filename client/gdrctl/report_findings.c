@@ -62,3 +62,14 @@ void report_findings(Arena *arena, json_object *node) {
     print_tally(node);
     putchar('\n');
 }
+
+void report_finding_line(Arena *arena, const json_object *finding) {
+    const char *subjects = join_strings(arena, field(finding, "subjects"), " ");
+    print_styled(STYLE_PLAIN,
+                 arena_printf(arena, "%s %s: %s", string_or(field_string(finding, "severity"), "?"),
+                              string_or(field_string(finding, "code"), "?"),
+                              string_or(field_string(finding, "summary"), "")));
+    if (subjects[0])
+        print_styled(STYLE_PLAIN, arena_printf(arena, " (%s)", subjects));
+    putchar('\n');
+}

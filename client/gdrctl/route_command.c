@@ -1,9 +1,8 @@
 /* route: how this process gets an export, and what blocks each better way. */
-#include <stdio.h>
 
+#include "client/gdrctl/library_session.h"
 #include "client/gdrctl/output.h"
 #include "client/gdrctl/route_names.h"
-#include "client/gdrctl/session.h"
 
 #define LABEL_COLUMNS 8
 

@@ -93,24 +93,3 @@ int session_list_exports(Session *session, json_object **answer, Error *error) {
         writer_hex(&request, "key", key.data, key.length);
     return session_call(session, &request, answer, error);
 }
-
-int library_session_result(LibrarySession *session, int result, Error *error) {
-    if (result < 0)
-        *error = session->error->error;
-    gdrclient_error_free(MOVE(session->error));
-    return result;
-}
-
-int library_session_open(LibrarySession *session, const Invocation *invocation, Error *error) {
-    if (gdrclient_options_new(&session->options) < 0 ||
-        gdrclient_options_set_socket(session->options, invocation->options[OPTION_SOCKET]) < 0)
-        return error_set_no_memory(error);
-    int r = gdrclient_open(session->options, &session->client, &session->error);
-    return library_session_result(session, r, error);
-}
-
-void library_session_close(LibrarySession *session) {
-    gdrclient_release(session->buffer);
-    gdrclient_close(session->client);
-    gdrclient_options_free(session->options);
-}

@@ -3,7 +3,6 @@
 
 #include "client/gdrctl/command.h"
 #include "client/lib/connection.h"
-#include "client/lib/gdrclient.h"
 #include "proto/socket_path.h"
 
 /* Starts zeroed. */
@@ -28,18 +27,3 @@ int session_ask(Session *session, const char *method, json_object **answer, Erro
 int session_list_exports(Session *session, json_object **answer, Error *error);
 /* The same for io.gdrd.node.Check with this process's view, in a session of its own. */
 int ask_check(const Invocation *invocation, json_object **answer, Error *error);
-
-/* For the commands that go through the library's public calls. */
-typedef struct {
-    gdrclient_options *options;
-    gdrclient *client;
-    gdrclient_buffer *buffer;
-    gdrclient_error *error;
-} LibrarySession;
-
-#define AUTO_LIBRARY_SESSION AUTO(library_session_close) LibrarySession
-
-int library_session_open(LibrarySession *session, const Invocation *invocation, Error *error);
-void library_session_close(LibrarySession *session);
-/* Passes on the result of a public call that was given `&session->error`. */
-int library_session_result(LibrarySession *session, int result, Error *error);

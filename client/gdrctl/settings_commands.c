@@ -7,6 +7,7 @@
 #include "client/gdrctl/own_view.h"
 #include "client/gdrctl/session.h"
 #include "common/log.h"
+#include "common/number.h"
 
 #define EXIT_CANNOT_EXECUTE 126
 #define EXIT_NOT_FOUND 127

@@ -1,13 +1,14 @@
 /* ls, rm and keygen. */
 #include <stdio.h>
 
+#include "client/gdrctl/library_session.h"
 #include "client/gdrctl/report.h"
 #include "client/gdrctl/session.h"
 #include "client/lib/key.h"
 
 static bool crosses_spaces(const Invocation *invocation) {
     return invocation->options[OPTION_ALL] || invocation->options[OPTION_SPACE] ||
-           invocation->options[OPTION_GPU];
+           invocation->options[OPTION_PUBLISHER] || invocation->options[OPTION_GPU];
 }
 
 static int ask_as_operator(const Invocation *invocation, Writer *request, json_object **ret,
@@ -16,6 +17,7 @@ static int ask_as_operator(const Invocation *invocation, Writer *request, json_o
         return error_set_invalid(error, "gpu", "Run it once for each.",
                                  "this command takes one GPU");
     writer_string(request, "space", invocation->options[OPTION_SPACE]);
+    writer_string(request, "publisher", invocation->options[OPTION_PUBLISHER]);
     writer_string(request, "gpu", invocation->options[OPTION_GPU]);
     writer_string(request, "name", invocation->operands[0]);
     AUTO_SESSION session = {0};
@@ -77,9 +79,10 @@ int command_rm(const Invocation *invocation, Error *error) {
     if (crosses_spaces(invocation))
         return withdraw_as_operator(invocation, error);
     if (!name)
-        return error_set_invalid(error, "argument",
-                                 "Give a name, or as the operator --space, --gpu or --all.",
-                                 "rm is not told what to withdraw");
+        return error_set_invalid(
+            error, "argument",
+            "Give a name, or as the operator --space, --publisher, --gpu or --all.",
+            "rm is not told what to withdraw");
     AUTO_LIBRARY_SESSION session = {0};
     int r = library_session_open(&session, invocation, error);
     if (r < 0)

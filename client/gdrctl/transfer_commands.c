@@ -1,13 +1,12 @@
 /* put and get: between files and exports. */
 #include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "client/gdrctl/library_session.h"
 #include "client/gdrctl/output.h"
 #include "client/gdrctl/route_names.h"
-#include "client/gdrctl/session.h"
 #include "common/hex.h"
 #include "common/io.h"
 #include "proto/export_rules.h"
@@ -23,18 +22,6 @@ static void describe_buffer(Writer *writer, const char *name, const gdrclient_bu
     writer_string(writer, "gpu", gdrclient_buffer_gpu(buffer));
     writer_string(writer, "route", route_name(gdrclient_buffer_route(buffer)));
     writer_uint(writer, "generation", gdrclient_buffer_generation(buffer));
-}
-
-int invocation_device(const Invocation *invocation, int *device, Error *error) {
-    const char *text = invocation->options[OPTION_DEVICE];
-    uint64_t ordinal = 0;
-    if (text && (invocation->options[OPTION_HOST] || number_parse(text, 10, &ordinal) < 0 ||
-                 ordinal > INT_MAX))
-        return error_set_invalid(error, "device", "Give either --host, or --device and a number.",
-                                 "cannot use --device '%s'", text);
-    if (text || invocation->options[OPTION_HOST])
-        *device = text ? (int)ordinal : GDRCLIENT_HOST;
-    return 0;
 }
 
 /* The size must be known before allocating, and pipes and /proc files do not tell theirs. */
@@ -172,7 +159,8 @@ static int print_with_bytes(LibrarySession *session, const Writer *description, 
     printf("%s,\"hex\":\"", text_string(&description->text));
     fflush(stdout);
     int r = drain_buffer(session, STDOUT_FILENO, true, error);
-    puts("\"}");
+    /* Left open after a failure, or part of the bytes would pass for all. */
+    puts(r == 0 ? "\"}" : "");
     return r;
 }
 

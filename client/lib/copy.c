@@ -103,12 +103,12 @@ static int copy_locally(gdrclient *client, gdrclient_buffer *buffer, const CopyR
         return error_set(error, error->code, "Copy into a buffer on a GPU, and read that.",
                          "'%s' is GPU memory, which gdrd copies only to and from GPU memory",
                          range->name);
-    if (r != 0)
+    if (r != 0 && (r != -ENOENT || range->generation == 0))
         return r;
-    uint64_t generation = atomic_load(&export->generation);
-    if (range->generation > 0 && generation != range->generation)
+    uint64_t generation = export ? atomic_load(&export->generation) : 0;
+    if (!export || (range->generation > 0 && generation != range->generation))
         return error_set(error, ERROR_SUPERSEDED, "Look the name up again.",
-                         "that generation of '%s' has been replaced", range->name);
+                         "that generation of '%s' has been replaced or withdrawn", range->name);
     r = buffer_check_range(export, range->offset, range->size, "the export", error);
     if (r == 0)
         r = buffer_copy(buffer, range->buffer_offset, export->base + export->offset + range->offset,
@@ -127,11 +127,16 @@ static int copy(gdrclient *client, gdrclient_buffer *buffer, const CopyRange *ra
         client && buffer ? export_name_check(range->name, &error) : error_set_null_argument(&error);
     if (r == 0)
         r = buffer_check_range(buffer, range->buffer_offset, range->size, "the buffer", &error);
-    if (r == 0)
-        r = buffer->kind == &gpu_memory ? copy_by_broker(client, buffer, range, &error)
-                                        : -EMEDIUMTYPE;
-    if (r == -EMEDIUMTYPE)
-        r = copy_locally(client, buffer, range, &error);
+    if (r != 0)
+        return error_deliver(r, &error, ret_error);
+    /* The export's kind is known only by asking, so the likelier way goes first. */
+    bool is_on_gpu = buffer->kind == &gpu_memory;
+    bool can_attach = is_on_gpu && buffer->is_own;
+    r = can_attach ? copy_by_broker(client, buffer, range, &error)
+                   : copy_locally(client, buffer, range, &error);
+    if (r == -EMEDIUMTYPE && is_on_gpu)
+        r = can_attach ? copy_locally(client, buffer, range, &error)
+                       : copy_by_broker(client, buffer, range, &error);
     return error_deliver(r, &error, ret_error);
 }
 

@@ -5,6 +5,7 @@
 
 #include "client/lib/access.h"
 #include "common/hex.h"
+#include "common/number.h"
 
 #define FORMAT_NAME "gdrd-fabric-"
 #define FORMAT FORMAT_NAME "1"
@@ -135,10 +136,25 @@ static int map(const FabricDescriptor *descriptor, int device, const RouteFacts 
     return 0;
 }
 
+static int choose_device(const GpuUuid *gpu, int *device, Error *error) {
+    const Cuda *cuda = NULL;
+    if (*device == GDRCLIENT_HOST)
+        return error_set(error, ERROR_WRONG_MEMORY_KIND, "Import it with GDRCLIENT_ANYWHERE.",
+                         "a descriptor names GPU memory, which cannot be mapped as host memory");
+    if (*device != GDRCLIENT_ANYWHERE)
+        return 0;
+    int r = cuda_get(&cuda, error);
+    int source = r == 0 ? device_find(cuda, gpu) : 0;
+    *device = source >= 0 ? source : 0;
+    return r;
+}
+
 static int import(gdrclient *client, const char *text, int device, gdrclient_buffer **ret,
                   Error *error) {
     FabricDescriptor descriptor = {.chunk.fd = -1};
     int r = fabric_descriptor_parse(text, &descriptor, error);
+    if (r == 0)
+        r = choose_device(&descriptor.gpu, &device, error);
     if (r != 0)
         return r;
     GpuUuidText gpu = gpu_uuid_format(&descriptor.gpu);

@@ -63,11 +63,10 @@ typedef enum {
     GDRCLIENT_METHOD_PEERMEM = 3,
 } gdrclient_method;
 
-/* A `device` is one of the caller's own CUDA ordinals, or one of these. */
-#define GDRCLIENT_HOST (-1) /* host memory */
-#define GDRCLIENT_ANYWHERE                                                                         \
-    (-2) /* for imports: the host, the memory's own GPU, or else device 0                          \
-          */
+/* A `device` is one of the caller's own CUDA ordinals, or this for host memory. */
+#define GDRCLIENT_HOST (-1)
+/* For imports: the host, the memory's own GPU, or else device 0. */
+#define GDRCLIENT_ANYWHERE (-2)
 
 #define GDRCLIENT_WAIT_FOREVER (-1)
 
@@ -94,7 +93,8 @@ int gdrclient_options_set_key(gdrclient_options *options, const void *key, size_
 /* Publish: the export outlasts this process. In a pod's, job's or container's own space it ends
  * with that; in any other, after a day without an import. */
 int gdrclient_options_set_persistent(gdrclient_options *options, bool persistent);
-/* Publish: a persistent export ends after this long without an import. 0 restores the default. */
+/* Publish: a persistent export ends after this long without an import. 0 restores the default;
+ * any other value is an error for an export that is not persistent. */
 int gdrclient_options_set_idle_limit(gdrclient_options *options, uint64_t milliseconds);
 /* Publish: fail with -EEXIST rather than replace an export of that name. */
 int gdrclient_options_set_exclusive(gdrclient_options *options, bool exclusive);

@@ -4,6 +4,7 @@
 
 #include "common/hex.h"
 #include "common/io.h"
+#include "common/utf8.h"
 #include "proto/export_rules.h"
 #include "proto/wire_limits.h"
 
@@ -67,8 +68,7 @@ int key_load(const gdrclient_options *options, Text *key, Error *error) {
         return 0;
     if (options->key_source == KEY_FROM_ENVIRONMENT)
         return load_from_environment(key, error);
-    text_append_bytes(key, options->key.data, options->key.length);
-    return key_size_check(key->length, "the options", error);
+    return take_trimmed(text_string(&options->key), options->key.length, "the options", key, error);
 }
 
 int key_generate(char text[static KEY_TEXT_BYTES], Error *error) {

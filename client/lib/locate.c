@@ -42,6 +42,15 @@ static int explain_failure(SocketRole role, const char *path, int failure, Error
     return error_set(error, ERROR_NO_DAEMON, remedy, "%s", error->message);
 }
 
+/* So that later connections reach it after a chdir(), as far as a socket's address has room. */
+static void append_absolute(Text *text, const char *path) {
+    char folder[sizeof(((struct sockaddr_un *)NULL)->sun_path)];
+    if (path[0] != '/' && getcwd(folder, sizeof folder) &&
+        strlen(folder) + 1 + strlen(path) < sizeof folder)
+        text_printf(text, "%s/", folder);
+    text_append(text, path);
+}
+
 int daemon_connect(SocketRole role, const char *named_path, Text *path, int *ret, Error *error) {
     named_path = find_named_path(role, named_path);
     const char *chosen = string_or(named_path, socket_path_of_system(role));
@@ -58,6 +67,6 @@ int daemon_connect(SocketRole role, const char *named_path, Text *path, int *ret
     }
     if (r < 0)
         return explain_failure(role, chosen, r, error);
-    text_append(path, chosen);
+    append_absolute(path, chosen);
     return 0;
 }

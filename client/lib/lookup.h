@@ -16,8 +16,6 @@ typedef struct {
     bool involves_other_mig;
 } Lookup;
 
-#define AUTO_LOOKUP AUTO(lookup_release) Lookup
-
 int lookup_make(Lookup *lookup, gdrclient *client, const char *name, int device,
                 const gdrclient_options *options, Error *error);
 void lookup_release(Lookup *lookup);

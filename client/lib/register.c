@@ -1,5 +1,4 @@
 /* Registering memory with a NIC, and naming the cause when that fails. */
-#include <stdio.h>
 #include <sys/resource.h>
 
 #include "client/lib/dmabuf.h"

@@ -6,7 +6,6 @@
 #include <limits.h>
 #include <link.h>
 #include <linux/capability.h>
-#include <stdio.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>

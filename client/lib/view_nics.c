@@ -5,7 +5,6 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netinet/in.h>
-#include <stdio.h>
 
 #include "client/lib/view.h"
 #include "common/errno_name.h"

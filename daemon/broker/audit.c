@@ -2,11 +2,10 @@
 
 #include <ctype.h>
 #include <inttypes.h>
-#define SD_JOURNAL_SUPPRESS_LOCATION
-#include <systemd/sd-journal.h>
 
 #include "common/arena.h"
 #include "common/log.h"
+#include "daemon/broker/libsystemd.h"
 #include "daemon/broker/space.h"
 
 #define FIELDS_MAX 14
@@ -57,10 +56,10 @@ static void begin_for_caller(Line *line, const char *event, const Identity *call
 }
 
 static void finish(Line *line) {
-    if (log_goes_to_journal()) {
+    if (libsystemd && log_goes_to_journal()) {
         add_field(line, arena_printf(&line->arena, "MESSAGE=%s", text_string(&line->message)));
         add_field(line, arena_printf(&line->arena, "PRIORITY=%d", LOG_LEVEL_INFO));
-        sd_journal_sendv(line->fields, line->count);
+        libsystemd->journal_sendv(line->fields, line->count);
     } else {
         log_line(LOG_LEVEL_INFO, "%s", text_string(&line->message));
     }

@@ -97,6 +97,15 @@ static void on_message(void *context, const json_object *reply, const char *prob
     advance(checker);
 }
 
+static void end_one_that_is_idle(Checkers *checkers) {
+    Checker *checker;
+    LIST_FOREACH (checker, &checkers->all, link)
+        if (TAILQ_EMPTY(&checker->queue)) {
+            checker_free(checker);
+            return;
+        }
+}
+
 static int find_or_start(Checkers *checkers, const GpuUuid *gpu, Checker **ret, Error *error) {
     Checker *checker;
     LIST_FOREACH (checker, &checkers->all, link)
@@ -104,6 +113,8 @@ static int find_or_start(Checkers *checkers, const GpuUuid *gpu, Checker **ret, 
             *ret = checker;
             return 0;
         }
+    if (checkers->count == CHECKERS_MAX)
+        end_one_that_is_idle(checkers);
     if (checkers->count == CHECKERS_MAX)
         return error_set(error, ERROR_LIMIT_REACHED, "Try again in a few seconds.",
                          "gdrd is checking exports on its limit of %d GPUs", CHECKERS_MAX);

@@ -29,6 +29,7 @@ typedef struct Export {
     Text metadata; /* if it is small */
     int metadata_fd;
 
+    bool has_lost_owner; /* while gdrd was down */
     bool is_persistent;
     Owner *owner;           /* or NULL */
     uint64_t idle_limit_ms; /* or 0 */

@@ -1,5 +1,6 @@
 #include "daemon/broker/ledger.h"
 
+#include <sha2.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -34,14 +35,28 @@ void ledger_unmap(Ledger *ledger) {
         munmap(ledger, sizeof *ledger);
 }
 
-void ledger_add_receipt(Ledger *ledger, Receipt receipt) {
-    if (receipt.request_id != 0)
-        ledger->receipts[ledger->receipt_count++ % RECEIPTS_KEPT] = receipt;
+/* Of all three, since ids are the clients' choice and two clients can choose the same. */
+static uint64_t digest_request(const Request *request) {
+    SHA2_CTX hash;
+    uint64_t digest[SHA256_DIGEST_LENGTH / sizeof(uint64_t)];
+    SHA256Init(&hash);
+    SHA256Update(&hash, (const uint8_t *)&request->id, sizeof request->id);
+    SHA256Update(&hash, (const uint8_t *)request->space, strlen(request->space) + 1);
+    SHA256Update(&hash, (const uint8_t *)request->name, strlen(request->name));
+    SHA256Final((uint8_t *)digest, &hash);
+    return digest[0];
 }
 
-uint64_t ledger_find_receipt(const Ledger *ledger, uint64_t request_id) {
+void ledger_add_receipt(Ledger *ledger, const Request *request, uint64_t generation) {
+    if (request->id != 0)
+        ledger->receipts[ledger->receipt_count++ % RECEIPTS_KEPT] =
+            (Receipt){digest_request(request), generation};
+}
+
+uint64_t ledger_find_receipt(const Ledger *ledger, const Request *request) {
+    uint64_t digest = digest_request(request);
     FOR_EACH (receipt, ledger->receipts, size_min(ledger->receipt_count, RECEIPTS_KEPT))
-        if (receipt->request_id == request_id)
+        if (receipt->request_digest == digest)
             return receipt->generation;
     return 0;
 }

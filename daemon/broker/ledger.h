@@ -12,9 +12,15 @@
 
 /* Of a request that published or withdrew an export that has gone, so that a repeat is known. */
 typedef struct {
-    uint64_t request_id;
+    uint64_t request_digest;
     uint64_t generation;
 } Receipt;
+
+typedef struct {
+    uint64_t id; /* or 0 */
+    const char *space;
+    const char *name;
+} Request;
 
 typedef struct {
     SpaceSalt salt;
@@ -30,7 +36,7 @@ int ledger_make(Ledger **ret);
 int ledger_map(int fd, Ledger **ret);
 void ledger_unmap(Ledger *ledger);
 
-void ledger_add_receipt(Ledger *ledger, Receipt receipt);
+void ledger_add_receipt(Ledger *ledger, const Request *request, uint64_t generation);
 /* The generation that the request was given, or 0. */
-uint64_t ledger_find_receipt(const Ledger *ledger, uint64_t request_id);
+uint64_t ledger_find_receipt(const Ledger *ledger, const Request *request);
 void ledger_keep_config(Ledger *ledger, const char *text);

@@ -7,6 +7,7 @@
 #include "common/io.h"
 #include "proto/export_rules.h"
 
+#define RECORD_VERSION 1
 #define RECORD_BYTES_MAX (8 * MIB)
 /* The record, the metadata and the owner. */
 #define FDS_BESIDE_CHUNKS 3
@@ -178,9 +179,8 @@ static int read_identity(const json_object *record, Export **ret, Error *error) 
     return 0;
 }
 
-int record_read(const json_object *record, ParcelContent *content, Owners *owners, Export **ret,
-                Error *error) {
-    *ret = NULL;
+static int record_read(const json_object *record, ParcelContent *content, Owners *owners,
+                       Export **ret, Error *error) {
     uint64_t version = field_uint_or(record, "version", 0);
     if (version == 0)
         return refuse_record("record", error);
@@ -197,7 +197,8 @@ int record_read(const json_object *record, ParcelContent *content, Owners *owner
         r = read_metadata(record, content, export, error);
     if (r == 0 && owner)
         r = read_owner(owner, content, owners, export, error);
-    if (r == 0 && (!owner || export->owner))
+    export->has_lost_owner = owner && !export->owner;
+    if (r == 0)
         *ret = MOVE(export);
     return r;
 }

@@ -5,11 +5,6 @@
 #include "daemon/broker/export.h"
 #include "daemon/broker/parcel.h"
 
-#define RECORD_VERSION 1
-
 /* Returns the parcel, or a negative errno. */
 int record_pack(const Export *export);
-/* These give NULL for an export whose owner has ended. */
 int record_unpack(int parcel, Owners *owners, Export **ret, Error *error);
-int record_read(const json_object *record, ParcelContent *content, Owners *owners, Export **ret,
-                Error *error);

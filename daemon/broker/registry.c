@@ -158,6 +158,8 @@ int registry_restore(Registry *registry, Export *export, Error *error) {
     }
     enter(registry, export, place,
           size_min(store_idle_ms(registry->store, export), export->idle_limit_ms));
+    if (export->has_lost_owner)
+        expire(export);
     return 0;
 }
 

@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/number.h"
 #include "daemon/broker/record.h"
 
 #define ADD_ENTRY "FDSTORE=1\nFDPOLL=0\nFDNAME="
@@ -74,10 +75,8 @@ Export *store_read(Store *store, const char *name, int fd, Owners *owners) {
                  name, slot == NO_SLOT ? "it is from a newer gdrd" : error.message);
         const char *copy = arena_string(&store->arena, name);
         *ARENA_APPEND(&store->arena, store->set_aside.items, store->set_aside.count) = copy;
-    } else if (export) {
-        export->slot = slot;
     } else {
-        free_slot(store, slot);
+        export->slot = slot;
     }
     return export;
 }
@@ -124,7 +123,8 @@ static void on_let_go(ManagerWaiter *waiter) {
 }
 
 void store_remove(Store *store, Export *export) {
-    ledger_add_receipt(store->ledger, (Receipt){export->request_id, export->generation});
+    ledger_add_receipt(store->ledger, &(Request){export->request_id, export->space, export->name},
+                       export->generation);
     Remains *remains = NULL;
     if (export->slot != NO_SLOT) {
         free_slot(store, export->slot);

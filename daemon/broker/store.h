@@ -21,7 +21,7 @@ typedef struct {
 int store_open(Store *store, int fd, Error *error);
 void store_release(Store *store);
 
-/* Reads the entry `name`, and gives NULL if that is no export any more, or has been set aside. */
+/* Reads the entry `name`, and gives NULL if it has been set aside. */
 Export *store_read(Store *store, const char *name, int fd, Owners *owners);
 void store_drop_set_aside(Store *store);
 

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "common/utf8.h"
 #include "daemon/config/keys.h"
 
 #define NO_BREAK_SPACE "\xc2\xa0"

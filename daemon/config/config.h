@@ -34,6 +34,7 @@ typedef struct {
     bool allows_persistence;
     const char *driver_root;
     const char *metrics_file;
+    const char *labels_file;
     NodeConfig node;
 
     /* The settings alone, as a file that would give the same: all, and those of `node`. */

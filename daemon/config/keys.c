@@ -103,6 +103,10 @@ static int set_metrics_file(const Setting *setting) {
     return set_path(setting, &setting->config->metrics_file);
 }
 
+static int set_labels_file(const Setting *setting) {
+    return set_path(setting, &setting->config->labels_file);
+}
+
 static int set_topology_file(const Setting *setting) {
     return set_path(setting, &setting->config->node.topology_file);
 }
@@ -160,9 +164,10 @@ int config_set(Config *config, const char *key, const char *value, bool *ret_con
     } keys[] = {
         {"AllowCopies", set_copies, false},        {"AllowPersistent", set_persistence, false},
         {GPU_LIMIT_KEY, set_gpu_limit, false},     {"DriverRoot", set_driver_root, false},
-        {"MetricsFile", set_metrics_file, false},  {"TopologyFile", set_topology_file, true},
-        {"ExpectedNics", set_expected_nics, true}, {"ExcludeNics", set_excluded_nics, true},
-        {"AssignNics", set_assignment, true},      {"AcceptFindings", set_accepted, true},
+        {"MetricsFile", set_metrics_file, false},  {"LabelsFile", set_labels_file, false},
+        {"TopologyFile", set_topology_file, true}, {"ExpectedNics", set_expected_nics, true},
+        {"ExcludeNics", set_excluded_nics, true},  {"AssignNics", set_assignment, true},
+        {"AcceptFindings", set_accepted, true},
     };
     FOR_EACH_ELEMENT (known, keys)
         if (is_key(key, known->key)) {

@@ -1,5 +1,6 @@
 #include "daemon/doctor/checkup.h"
 
+#include "daemon/doctor/acceptance.h"
 #include "daemon/doctor/known_faults.h"
 #include "daemon/doctor/rules.h"
 
@@ -23,7 +24,7 @@ void checkup_make(Checkup *checkup, const Diagnosis *whole, const Snapshot *snap
     rules_view(checkup);
     rules_settings(diagnosis, environment, &diagnosis->findings);
     drop_faults_of_other_versions(diagnosis, &checkup->view.versions);
-    findings_accept(&diagnosis->findings, &diagnosis->node->config.accepted);
+    findings_accept(&diagnosis->findings, diagnosis->node);
     findings_sort(&diagnosis->findings);
 }
 

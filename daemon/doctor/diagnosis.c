@@ -1,5 +1,6 @@
 #include "daemon/doctor/diagnosis.h"
 
+#include "daemon/doctor/acceptance.h"
 #include "daemon/doctor/rules.h"
 
 static Rules *const rules_of_the_node[] = {rules_inventory, rules_adapters, rules_gpus,
@@ -35,7 +36,7 @@ void diagnosis_make(Diagnosis *diagnosis, const NodeFacts *node, const Assignmen
     begin(diagnosis, node, assignment);
     FOR_EACH_ELEMENT (rules, rules_of_the_node)
         (*rules)(diagnosis);
-    findings_accept(&diagnosis->findings, &node->config.accepted);
+    findings_accept(&diagnosis->findings, node);
     findings_sort(&diagnosis->findings);
 }
 

@@ -2,29 +2,6 @@
 
 #include "common/text.h"
 
-bool string_set_has(const StringSet *set, const char *string) {
-    FOR_EACH (item, set->items, set->count)
-        if (string_equal(*item, string))
-            return true;
-    return false;
-}
-
-void string_set_add(Arena *arena, StringSet *set, const char *string) {
-    if (string_set_has(set, string))
-        return;
-    const char *copy = arena_string(arena, string);
-    *ARENA_APPEND(arena, set->items, set->count) = copy;
-}
-
-const char *string_set_join(Arena *arena, const StringSet *set, const char *separator) {
-    AUTO_TEXT joined = {0};
-    FOR_EACH (item, set->items, set->count) {
-        text_separate(&joined, separator);
-        text_append(&joined, *item);
-    }
-    return arena_string(arena, text_string(&joined));
-}
-
 Finding *findings_add(Findings *findings, FindingCode code, Severity severity,
                       const char *summary_format, ...) {
     AUTO_TEXT summary = {0};
@@ -48,14 +25,10 @@ Finding *findings_add(Findings *findings, FindingCode code, Severity severity,
     return finding;
 }
 
-static void string_set_add_all(Arena *arena, StringSet *set, const StringSet *others) {
-    FOR_EACH (item, others->items, others->count)
-        string_set_add(arena, set, *item);
-}
-
 Finding *findings_add_copy(Findings *findings, const Finding *original) {
     Finding *copy =
         findings_add(findings, original->code, original->severity, "%s", original->summary);
+    copy->is_accepted = original->is_accepted;
     copy->remedy = arena_string(copy->arena, original->remedy);
     string_set_add_all(copy->arena, &copy->subjects, &original->subjects);
     string_set_add_all(copy->arena, &copy->evidence, &original->evidence);

@@ -1,7 +1,7 @@
 /* What the doctor reports: a cause, the devices that it concerns, evidence and a remedy. */
 #pragma once
 
-#include "common/arena.h"
+#include "common/string_set.h"
 #include "proto/finding_codes.h"
 
 typedef enum {
@@ -9,12 +9,6 @@ typedef enum {
     SEVERITY_WARNING,
     SEVERITY_ERROR,
 } Severity;
-
-/* Without repeats, in the order of adding. */
-typedef struct {
-    const char **items;
-    size_t count;
-} StringSet;
 
 typedef struct {
     Arena *arena;
@@ -47,7 +41,3 @@ void finding_add_evidence(Finding *finding, const char *format, ...) PRINTF_LIKE
 void finding_set_remedy(Finding *finding, const char *format, ...) PRINTF_LIKE(2, 3);
 
 const char *severity_name(Severity severity);
-
-bool string_set_has(const StringSet *set, const char *string);
-void string_set_add(Arena *arena, StringSet *set, const char *string);
-const char *string_set_join(Arena *arena, const StringSet *set, const char *separator);

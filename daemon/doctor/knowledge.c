@@ -3,7 +3,8 @@
 #include "daemon/doctor/rules.h"
 
 #define OF_PAIRS                                                                                   \
-    (KNOWS_PAIRS | KNOWS_VERDICTS | KNOWS_METHODS | KNOWS_ACS | KNOWS_IOMMU | KNOWS_BAR1)
+    (KNOWS_PAIRS | KNOWS_WORKING_PAIRS | KNOWS_VERDICTS | KNOWS_METHODS | KNOWS_ACS |              \
+     KNOWS_IOMMU | KNOWS_BAR1)
 #define OF_PORTS (KNOWS_PORTS | KNOWS_COUNTERS | KNOWS_GIDS | KNOWS_MTU)
 
 static unsigned unless(bool is_known, unsigned knowledge) {
@@ -16,6 +17,7 @@ static unsigned gaps_of_pair(const Pair *pair) {
                       pair_allows(pair, METHOD_PEERMEM) != TRUTH_UNKNOWN,
                   KNOWS_METHODS) |
            unless(pair->verdict != VERDICT_UNKNOWN, KNOWS_VERDICTS) |
+           unless(pair->verdict != VERDICT_NO, KNOWS_WORKING_PAIRS) |
            unless(pair->acs_redirects != TRUTH_UNKNOWN, KNOWS_ACS) |
            unless(pair->gpu->pci->iommu_translates != TRUTH_UNKNOWN &&
                       (!nic || nic->iommu_translates != TRUTH_UNKNOWN),
@@ -53,6 +55,9 @@ unsigned knowledge_of(const Checkup *checkup, const StringSet *devices, bool vie
     const View *view = &checkup->view;
     unsigned gaps = KNOWS_NEVER | gaps_of_node(whole->node) | unless(view_is_the_jobs, KNOWS_JOB) |
                     unless(view->memlock.is_known && view->shm_size.is_known, KNOWS_LIMITS) |
+                    unless(view->seen.nic_count > 0, KNOWS_JOB_NICS) |
+                    unless(view->ordinal_count > 0, KNOWS_JOB_GPUS) |
+                    unless(whole->assigned_count > 0, KNOWS_WORKING_PAIRS) |
                     unless(whole->assigned_count > 0 || whole->node->nic_count == 0, OF_PAIRS);
     FOR_EACH_ASSIGNED_PAIR (pair, whole)
         gaps |= gaps_of_pair(pair);

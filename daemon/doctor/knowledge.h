@@ -23,7 +23,10 @@ typedef enum {
     KNOWS_JOB = 1 << 15, /* the caller's view is the job's */
     KNOWS_LIMITS = 1 << 16,
     KNOWS_VERDICTS = 1 << 17,
-    KNOWS_NEVER = 1 << 18, /* no look at the node settles it */
+    KNOWS_WORKING_PAIRS = 1 << 18, /* some rules pass over a pair whose verdict is "no" */
+    KNOWS_JOB_NICS = 1 << 19,      /* the view has a NIC, without which its RDMA is not judged */
+    KNOWS_JOB_GPUS = 1 << 20,
+    KNOWS_NEVER = 1 << 21, /* no look at the node settles it */
 } Knowledge;
 
 /* What a cause needs in order to be possible at all. */

@@ -18,6 +18,7 @@ Rules rules_gids;
 Rules rules_affinity;
 Rules rules_nvlink;
 Rules rules_known_faults;
+Rules rules_config;
 
 /* Each pair whose NIC is assigned to its GPU. */
 #define FOR_EACH_ASSIGNED_PAIR(pair, diagnosis)                                                    \
@@ -38,7 +39,3 @@ void finding_add_nic(Finding *finding, const Nic *nic);
 void finding_add_pair(Finding *finding, const Pair *pair);
 /* Says which GPUs use another NIC because this one, their own, is not usable. */
 void finding_add_borrowers(Finding *finding, const Diagnosis *diagnosis, const Adapter *adapter);
-Rules rules_config;
-
-/* Marks the findings that `accepted` covers, and lowers them to info. */
-void findings_accept(Findings *findings, const Words *accepted);

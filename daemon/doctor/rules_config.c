@@ -1,6 +1,5 @@
-/* Where the node is not what its configuration says, and what the operator has accepted. */
+/* Where the node is not what its configuration says. */
 #include <inttypes.h>
-#include <strings.h>
 
 #include "daemon/doctor/rules.h"
 
@@ -58,34 +57,4 @@ void rules_config(Diagnosis *diagnosis) {
     check_expected_nics(diagnosis);
     FOR_EACH (words, node->config.assignments, node->config.assignment_count)
         check_assignment(diagnosis, words);
-}
-
-/* With no `subject`, whether the code is accepted as a whole. */
-static bool is_accepted(const Words *accepted, const char *code, const char *subject) {
-    size_t length = strlen(code);
-    FOR_EACH (word, accepted->items, accepted->count) {
-        if (strncasecmp(*word, code, length) != 0)
-            continue;
-        const char *rest = *word + length;
-        if (rest[0] == '\0' ||
-            (subject && rest[0] == ':' && device_is_named(subject, NULL, rest + 1)))
-            return true;
-    }
-    return false;
-}
-
-void findings_accept(Findings *findings, const Words *accepted) {
-    FOR_EACH (item, findings->items, findings->count) {
-        Finding *finding = *item;
-        const char *code = finding_code_name(finding->code);
-        /* A fault that has spread to another device is news again. */
-        bool is_covered = finding->subjects.count > 0 || is_accepted(accepted, code, NULL);
-        FOR_EACH (subject, finding->subjects.items, finding->subjects.count)
-            is_covered &= is_accepted(accepted, code, *subject);
-        if (!is_covered)
-            continue;
-        finding->is_accepted = true;
-        finding->severity = SEVERITY_INFO;
-        finding_add_evidence(finding, "the operator has accepted this (AcceptFindings)");
-    }
 }

@@ -1,6 +1,7 @@
 /* Variables that a user has set, and that do not do here what they seem to. */
 #include <strings.h>
 
+#include "common/number.h"
 #include "daemon/doctor/checkup.h"
 #include "daemon/doctor/rules.h"
 

@@ -1,6 +1,9 @@
 /* GPUs: those on the PCI bus, and those that only the driver tells of, as in a sandbox. */
+#include "common/number.h"
 #include "daemon/facts/readers.h"
 #include "daemon/facts/values.h"
+
+#define UUID_LENGTH 36
 
 #define NVML_VIRTUALIZATION_VGPU_GUEST 2
 #define NVIDIACTL_MINOR 255
@@ -50,7 +53,10 @@ static NvlinkFacts read_nvlink(NodeFacts *node, const json_object *probe) {
         nvlink.state = (NvlinkState)(state + 1);
     const char *cluster = probe_string(node, probe, "cluster_uuid");
     nvlink.has_zero_cluster = cluster && cluster[strspn(cluster, "0-")] == '\0';
-    nvlink.cluster = nvlink.has_zero_cluster ? NULL : cluster;
+    /* It goes into labels and descriptors as it is. */
+    bool is_uuid = cluster && strlen(cluster) <= UUID_LENGTH &&
+                   cluster[strspn(cluster, "0123456789abcdefABCDEF-")] == '\0';
+    nvlink.cluster = is_uuid && !nvlink.has_zero_cluster ? cluster : NULL;
     return nvlink;
 }
 

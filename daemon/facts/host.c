@@ -1,4 +1,5 @@
 /* The machine itself: its name, its kernel, its CPU, and whether it is a guest. */
+#include "common/number.h"
 #include "daemon/facts/readers.h"
 #include "daemon/facts/values.h"
 

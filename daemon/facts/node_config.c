@@ -1,6 +1,5 @@
 /* The operator's settings, as a snapshot holds them. */
 #include <fnmatch.h>
-#include <strings.h>
 
 #include "daemon/facts/readers.h"
 

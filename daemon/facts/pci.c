@@ -1,4 +1,5 @@
 /* The PCI tree, from the places of the devices' folders in sysfs. */
+#include "common/number.h"
 #include "daemon/facts/pci_config.h"
 #include "daemon/facts/readers.h"
 #include "daemon/facts/values.h"

@@ -1,6 +1,7 @@
 /* An RDMA device's ports, and the network interfaces behind those that do RoCE. */
 #include <arpa/inet.h>
 
+#include "common/number.h"
 #include "daemon/facts/readers.h"
 #include "daemon/facts/values.h"
 

@@ -1,4 +1,5 @@
 /* probes.json: what the drivers' libraries answered. */
+#include "common/utf8.h"
 #include "daemon/facts/readers.h"
 #include "proto/snapshot_format.h"
 

@@ -5,6 +5,7 @@
 #include "proto/fields.h"
 
 json_object *probes_read(NodeFacts *node, const Entry *root);
+void node_config_read(NodeFacts *node, const Entry *root);
 void host_facts_read(NodeFacts *node, const Entry *root, const json_object *probes);
 void driver_facts_read(NodeFacts *node, const Entry *root, const json_object *probes);
 void pci_facts_read(NodeFacts *node, const Entry *root);
@@ -26,4 +27,3 @@ json_object *json_file_read(Arena *arena, const Entry *root, const char *name,
                             const char **ret_problem);
 Truth probe_truth(const json_object *object, const char *key);
 const char *probe_string(NodeFacts *node, const json_object *object, const char *key);
-void node_config_read(NodeFacts *node, const Entry *root);

@@ -2,6 +2,7 @@
 
 #include "common/errno_name.h"
 #include "common/hex.h"
+#include "common/utf8.h"
 
 void entry_visit_leaves(const Entry *from, EntryVisitor *visit, void *context) {
     size_t count = entry_child_count(from);

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <strings.h>
 
+#include "common/number.h"
 #include "daemon/facts/readers.h"
 #include "daemon/facts/topology_paths.h"
 

@@ -2,6 +2,8 @@
 
 #include <ctype.h>
 
+#include "common/number.h"
+
 /* Longer than any value that the kernel puts on one line. */
 #define LINE_LENGTH_MAX 8192
 

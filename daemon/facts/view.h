@@ -41,8 +41,6 @@ typedef struct {
     const char *saved_problem; /* why the snapshot's view.json is not used */
 } View;
 
-#define AUTO_VIEW AUTO(view_release) View
-
 /* `json` is io.gdrd.node's View. Without it, the view is the one that a saved snapshot holds, or
  * else what its device nodes allow. `environment` may be NULL. */
 void view_read(View *view, const NodeFacts *node, const Snapshot *snapshot, const json_object *json,

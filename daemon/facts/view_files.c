@@ -1,6 +1,7 @@
 /* The view of a process that has a snapshot's files for its own. */
 #include <linux/capability.h>
 
+#include "common/number.h"
 #include "daemon/facts/values.h"
 #include "daemon/facts/view.h"
 

@@ -1,6 +1,4 @@
 /* gdrd-probe: reads the host, or a saved copy of it, and sends gdrd a snapshot. */
-#include <getopt.h>
-
 #include "common/log.h"
 #include "common/privilege.h"
 #include "common/program.h"
@@ -61,6 +59,8 @@ static bool gdrd_wants_drivers(Probe *probe) {
     Error unused;
     if (stream_receive(&probe->stream, &request, &unused) < 0)
         return false;
+    probe->timeout_s = (unsigned)size_min(
+        field_uint_or(request.json, "timeout_s", PROBE_TIMEOUT_DEFAULT_S), PROBE_TIMEOUT_MAX_S);
     const char *root = field_string(request.json, "driver_root");
     return !root || setenv(DRIVER_ROOT_VARIABLE, root, true) == 0;
 }
@@ -93,17 +93,8 @@ static int scan(Probe *probe, Error *error) {
 }
 
 static bool parse_arguments(Probe *probe, int argc, char **argv) {
-    static const struct option options[] = {
-        {"root", required_argument, NULL, 'r'}, {"timeout", required_argument, NULL, 't'}, {0}};
-    uint64_t timeout_s = PROBE_TIMEOUT_DEFAULT_S;
-    for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
-        if (option == 'r')
-            probe->root = optarg;
-        else if (option != 't' || number_parse(optarg, 10, &timeout_s) < 0)
-            return false;
-    }
-    probe->timeout_s = (unsigned)size_min(timeout_s, PROBE_TIMEOUT_MAX_S);
-    return optind == argc;
+    probe->root = argc == 3 && string_equal(argv[1], "--root") ? argv[2] : NULL;
+    return argc == 1 || probe->root;
 }
 
 int main(int argc, char **argv) {

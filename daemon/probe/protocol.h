@@ -3,8 +3,8 @@
  * Each message is a snapshot entry, a Varlink error, or {"stage": ...}: "files" once the snapshot
  * is worth using though a driver may yet hang, and "end" when it is whole.
  *
- * After "files" it gives up its privileges, and only then reads: {"driver_root": ...} has it ask
- * the drivers, and a hang-up has it leave them alone. */
+ * After "files" it gives up its privileges, and only then reads: {"timeout_s", "driver_root"} has
+ * it ask the drivers, and a hang-up has it leave them alone. */
 #pragma once
 
 #define PROBE_PROGRAM "gdrd-probe"

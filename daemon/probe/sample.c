@@ -68,7 +68,7 @@ static size_t sample_gids(Sample *sample, Entry *port, size_t known_in_use) {
         const Entry *file = entry_child_count(table) > 0 || slot == 0
                                 ? file_reader_read(&sample->reader, table, name)
                                 : NULL;
-        if (!file && known_in_use == SIZE_MAX)
+        if ((!file || file->kind == ENTRY_UNREADABLE) && known_in_use == SIZE_MAX)
             known_in_use = 0;
         const char *gid = value_content(table, name);
         if (gid && gid[strspn(gid, "0:\n")] != '\0') {

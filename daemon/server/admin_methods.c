@@ -30,13 +30,14 @@ static void write_owned_export(const Export *export, Writer *writer) {
     writer_end_object(writer);
 }
 
-static bool is_in_space(const Export *export, const char *wanted) {
+/* For the name of a space or a workload. */
+static bool is_meant(const char *name, const char *wanted) {
     const char *id = string_or(string_after(wanted, "key:"), string_after(wanted, "container:"));
     if (!id || strcspn(id, "@") < SHOWN_DIGITS)
-        return string_equal(export->space, wanted);
+        return string_equal(name, wanted);
     size_t length = strcspn(wanted, "@");
-    return strncmp(export->space, wanted, length) == 0 &&
-           string_equal(string_or(strchr(export->space, '@'), ""), wanted + length);
+    return strncmp(name, wanted, length) == 0 &&
+           string_equal(string_or(strchr(name, '@'), ""), wanted + length);
 }
 
 /* A whole GPU stands for its MIG instances too. */
@@ -56,7 +57,11 @@ static bool is_chosen(const Call *call, const Export *export) {
     const char *name = field_string(call->parameters, "name");
     const char *space = field_string(call->parameters, "space");
     const char *gpu = field_string(call->parameters, "gpu");
-    return (!name || string_equal(export->name, name)) && (!space || is_in_space(export, space)) &&
+    const char *publisher = field_string(call->parameters, "publisher");
+    const char *workload = export->publisher.workload;
+    return (!name || string_equal(export->name, name)) &&
+           (!space || is_meant(export->space, space)) &&
+           (!publisher || (workload && is_meant(workload, publisher))) &&
            (!gpu || is_on_gpu(export, gpu, view ? &view->facts : NULL));
 }
 
@@ -85,15 +90,15 @@ static int list_exports(Call *call, Error *error) {
 }
 
 static int withdraw(Call *call, Error *error) {
-    if (!field(call->parameters, "space") && !field(call->parameters, "gpu") &&
-        !field_is_true(call->parameters, "all"))
-        return error_set_invalid(error, "all", "Name a space or a GPU, or set 'all'.",
+    bool is_narrowed = field(call->parameters, "space") || field(call->parameters, "gpu") ||
+                       field(call->parameters, "publisher");
+    if (!is_narrowed && !field_is_true(call->parameters, "all"))
+        return error_set_invalid(error, "all", "Name a space, a publisher or a GPU, or set 'all'.",
                                  "the call does not say what to withdraw");
     int r = visit_chosen(call, true, error);
     if (r < 0)
         return r;
-    if (!field(call->parameters, "space") && !field(call->parameters, "gpu") &&
-        !field(call->parameters, "name"))
+    if (!is_narrowed && !field(call->parameters, "name"))
         store_drop_set_aside(&call->server->store);
     return call_reply_once_stored(call);
 }
@@ -102,10 +107,11 @@ static int rescan(Call *call, Error *error) {
     return call_after_scan(call, SCAN_FRESH, NULL, error);
 }
 
+#define OPTIONAL_STRING(name)                                                                      \
+    { name, PARAMETER_STRING, false }
 #define CHOICE                                                                                     \
-    {"space", PARAMETER_STRING, false}, {"gpu", PARAMETER_STRING, false}, {                        \
-        "name", PARAMETER_STRING, false                                                            \
-    }
+    OPTIONAL_STRING("space"), OPTIONAL_STRING("publisher"), OPTIONAL_STRING("gpu"),                \
+        OPTIONAL_STRING("name")
 
 static const VarlinkMethod methods[] = {
     {"ListExports", list_exports, {CHOICE}},

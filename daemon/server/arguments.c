@@ -3,6 +3,7 @@
 #include <getopt.h>
 #include <stdio.h>
 
+#include "common/number.h"
 #include "config.h"
 #include "daemon/probe/protocol.h"
 #include "proto/socket_path.h"

@@ -74,30 +74,23 @@ static int get_chunks(Call *call, Error *error) {
     return 0;
 }
 
-/* A crash can have kept the first try from reaching the store. A newer export is not meant. */
-static int withdraw_again(Call *call, uint64_t generation, Error *error) {
+static int withdraw(Call *call, Error *error) {
     Space space;
     const char *name = NULL;
     int r = call_get_space_and_name(call, &space, &name, error);
     if (r < 0)
         return r;
-    Export *export = registry_find(&call->server->registry, space.name, name);
-    if (export && export->generation == generation)
-        registry_withdraw(export);
-    return call_reply_once_stored(call);
-}
-
-static int withdraw(Call *call, Error *error) {
     Ledger *ledger = call->server->store.ledger;
-    uint64_t request_id = field_uint_or(call->parameters, "request_id", 0);
-    uint64_t withdrawn = ledger_find_receipt(ledger, request_id);
-    if (withdrawn > 0)
-        return withdraw_again(call, withdrawn, error);
-    Export *export = NULL;
-    int r = call_find_export(call, &export, error);
+    Request request = {field_uint_or(call->parameters, "request_id", 0), space.name, name};
+    Export *export = registry_find(&call->server->registry, space.name, name);
+    uint64_t withdrawn = ledger_find_receipt(ledger, &request);
+    /* A repeat still has work if a crash kept the first try from reaching the store. */
+    if (withdrawn > 0 && (!export || export->generation != withdrawn))
+        return call_reply_once_stored(call);
+    r = call_find_export(call, &export, error);
     if (r != 0 || !export)
         return r;
-    ledger_add_receipt(ledger, (Receipt){request_id, export->generation});
+    ledger_add_receipt(ledger, &request, export->generation);
     call_audit(call, "withdraw", export);
     registry_withdraw(export);
     return call_reply_once_stored(call);
@@ -126,7 +119,11 @@ static int list(Call *call, Error *error) {
 static int prepare(Call *call, Error *error) {
     GpuUuid gpu;
     int r = call_get_gpu(call, "gpu", &gpu, error);
-    return r < 0 ? r : checkers_warm(&call->server->checkers, &gpu, error);
+    const NodeView *view = call->server->scanner.view;
+    /* It is only a hint, and made-up GPUs are not worth a process each. */
+    if (r < 0 || !view || !node_find_gpu(&view->facts, gpu_uuid_format(&gpu).text, NULL))
+        return r;
+    return checkers_warm(&call->server->checkers, &gpu, error);
 }
 
 #define KEY                                                                                        \

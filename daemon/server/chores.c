@@ -2,10 +2,11 @@
 
 #include <inttypes.h>
 #include <malloc.h>
-#include <systemd/sd-daemon.h>
 
 #include "common/clock.h"
 #include "common/log.h"
+#include "daemon/broker/libsystemd.h"
+#include "daemon/server/labels_file.h"
 #include "daemon/server/metrics_file.h"
 #include "daemon/server/peer_charges.h"
 
@@ -18,6 +19,7 @@ static void look_around(evutil_socket_t fd, short what, void *context) {
     Server *server = context;
     server_recount_in_flight(server);
     sampler_start(&server->sampler);
+    labels_file_update(server);
     /* Or what a flood made gdrd allocate would stay its own for good. */
     malloc_trim(0);
 }
@@ -45,7 +47,7 @@ static void feed_watchdog(evutil_socket_t fd, short what, void *server) {
 
 int chores_start(Chores *chores, Server *server, Error *error) {
     uint64_t watchdog_us = 0;
-    bool has_watchdog = sd_watchdog_enabled(true, &watchdog_us) > 0;
+    bool has_watchdog = libsystemd && libsystemd->watchdog_enabled(true, &watchdog_us) > 0;
     const struct {
         event_callback_fn run;
         uint64_t interval_ms;

@@ -1,9 +1,10 @@
 #include "daemon/server/inheritance.h"
 
 #include <sys/socket.h>
-#include <systemd/sd-daemon.h>
 
 #include "common/log.h"
+#include "common/number.h"
+#include "daemon/broker/libsystemd.h"
 
 /* systemd tells the size from version 254 on. Before that, the unit has to. */
 static size_t store_capacity(const Manager *manager) {
@@ -13,12 +14,16 @@ static size_t store_capacity(const Manager *manager) {
 }
 
 int inheritance_receive(Inheritance *inheritance, Server *server, Error *error) {
-    inheritance->count = sd_listen_fds_with_names(true, &inheritance->names);
+    int r = libsystemd_load(error);
+    if (r < 0)
+        return r;
+    inheritance->count =
+        libsystemd ? libsystemd->listen_fds_with_names(true, &inheritance->names) : 0;
     if (inheritance->count < 0)
         return error_set_errno(error, inheritance->count, "take over systemd's sockets");
     /* A private gdrd must not speak for the service that runs gdrctl. */
-    int r = manager_init(&server->manager, server->loop,
-                         server->arguments->serves_stdin ? NULL : getenv("NOTIFY_SOCKET"), error);
+    r = manager_init(&server->manager, server->loop,
+                     server->arguments->serves_stdin ? NULL : getenv("NOTIFY_SOCKET"), error);
     unsetenv("NOTIFY_SOCKET");
     if (r < 0)
         return r;
@@ -34,7 +39,7 @@ int inheritance_receive(Inheritance *inheritance, Server *server, Error *error) 
 static int adopt_socket(Server *server, Listener listeners[static 2], const char *name, int fd,
                         Error *error) {
     SocketRole role = string_equal(name, "operator") ? SOCKET_OPERATOR : SOCKET_WORKLOAD;
-    if (listeners[role].event || sd_is_socket_unix(fd, SOCK_STREAM, 1, NULL, 0) <= 0)
+    if (listeners[role].event || libsystemd->is_socket_unix(fd, SOCK_STREAM, 1, NULL, 0) <= 0)
         return error_set(error, ERROR_SYSTEM,
                          "Pass one Unix stream socket, and one with FileDescriptorName=operator.",
                          "cannot use the socket '%s' that systemd passed", name);
@@ -55,7 +60,8 @@ int inheritance_adopt(const Inheritance *inheritance, Server *server, Listener l
         int fd = SD_LISTEN_FDS_START + i;
         if (string_equal(name, LEDGER_NAME))
             continue;
-        bool is_socket = server->store.capacity == 0 || sd_is_socket(fd, AF_UNSPEC, 0, 1) > 0;
+        bool is_socket =
+            server->store.capacity == 0 || libsystemd->is_socket(fd, AF_UNSPEC, 0, 1) > 0;
         int r = is_socket ? adopt_socket(server, listeners, name, fd, error)
                           : adopt_entry(server, name, fd, error);
         if (r < 0)

@@ -155,8 +155,7 @@ void finding_write_fields(const Finding *finding, Writer *writer) {
     writer_strings(writer, "subjects", finding->subjects.items, finding->subjects.count);
     writer_strings(writer, "evidence", finding->evidence.items, finding->evidence.count);
     writer_string(writer, "remedy", finding->remedy);
-    if (finding->is_accepted)
-        writer_bool(writer, "accepted", true);
+    writer_bool(writer, "accepted", finding->is_accepted);
 }
 
 void diagnosis_write_json(const Diagnosis *diagnosis, Writer *writer) {

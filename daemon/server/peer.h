@@ -21,7 +21,7 @@ struct Call {
     bool is_oneway;
     Writer reply;
     FdList reply_fds;       /* borrowed until the call ends */
-    const Export *imported; /* audited once it has been sent, which is quicker and truer */
+    const Export *imported; /* audited after the reply, which is quicker and truer */
 
     /* A deferred call sets this, to be told if its client goes first. */
     void (*cancel)(Call *call);

@@ -1,4 +1,4 @@
-/* io.gdrd.broker.Stage and Publish: all of a publisher's claims are checked here. */
+/* io.gdrd.broker.Publish: all of a publisher's claims are checked here. */
 #include <inttypes.h>
 
 #include "common/hex.h"
@@ -8,49 +8,6 @@
 #include "daemon/server/peer_charges.h"
 #include "daemon/server/scan_call.h"
 #include "daemon/server/stored_call.h"
-
-#define ATTACH_EACH "Attach one descriptor for each chunk, and give its index as 'fd'."
-
-int method_stage(Call *call, Error *error) {
-    json_object *chunks = field(call->parameters, "chunks");
-    if (array_length(chunks) > CHUNKS_PER_MESSAGE)
-        return error_set_invalid(error, "chunks", "Send further chunks with Stage.",
-                                 "a call can carry at most %d chunks", CHUNKS_PER_MESSAGE);
-    FOR_EACH_JSON (chunk, chunks) {
-        uint64_t size;
-        int *fd = message_find_fd(&call->request, chunk, "fd");
-        if (!fd || !field_uint(chunk, "size", &size))
-            return error_set_invalid(error, "chunks", ATTACH_EACH,
-                                     "a chunk lacks a size, or a descriptor of its own");
-        /* Which kind it must be is known only at Publish, but nothing else may be held till then.
-         */
-        int r = descriptor_check_chunk(*fd, error);
-        if (r == 0)
-            r = chunk_list_add(&call->peer->staged, fd, size, field_string(chunk, "fabric"), error);
-        if (r < 0)
-            return r;
-    }
-    return 0;
-}
-
-int call_take_chunks(Call *call, ChunkList *ret, Error *error) {
-    ChunkList *staged = &call->peer->staged;
-    int r = method_stage(call, error);
-    if (r < 0)
-        return r;
-    if (staged->count == 0)
-        return error_set_invalid(error, "chunks", ATTACH_EACH, "the call has no chunk");
-    if (staged->count != field_uint_or(call->parameters, "chunk_count", staged->count))
-        return error_set_invalid(error, "chunk_count", "Send all of them again, on one connection.",
-                                 "only %zu chunk%s arrived, which is not the number announced",
-                                 staged->count, plural(staged->count));
-    if (staged->fabric_count != 0 && staged->fabric_count != staged->count)
-        return error_set_invalid(error, "chunks", "Give each a fabric handle, or none.",
-                                 "only some chunks have a fabric handle");
-    *ret = *staged;
-    *staged = (ChunkList){0};
-    return 0;
-}
 
 static int check_host_chunks(const ChunkList *chunks, Error *error) {
     for (size_t i = 0; i < chunks->count; i++) {
@@ -162,7 +119,8 @@ static uint64_t find_earlier_try(Call *call, const Export *export) {
     const Export *current = registry_find(&call->server->registry, export->space, export->name);
     return current && current->request_id == export->request_id
                ? current->generation
-               : ledger_find_receipt(call->server->store.ledger, export->request_id);
+               : ledger_find_receipt(call->server->store.ledger,
+                                     &(Request){export->request_id, export->space, export->name});
 }
 
 /* Takes the export. */

@@ -84,6 +84,7 @@ static void finish_scan(Scanner *scanner, const Error *failure) {
 static void ask_drivers(Scanner *scanner) {
     AUTO_WRITER request = {0};
     writer_begin_object(&request, NULL);
+    writer_uint(&request, "timeout_s", scanner->settings.timeout_s);
     writer_string(&request, "driver_root", scanner->config->driver_root);
     writer_end_object(&request);
     (void)helper_send(scanner->probe, &request, NULL);
@@ -122,11 +123,8 @@ static int start_probe(Scanner *scanner, Error *error) {
     if (settings->probe_socket)
         return helper_connect(scanner->loop, settings->probe_socket, on_message, scanner,
                               &scanner->probe, error);
-    char timeout[16];
-    snprintf(timeout, sizeof timeout, "%u", settings->timeout_s);
-    const char *arguments[] = {PROBE_PROGRAM,  "--timeout",
-                               timeout,        settings->root ? "--root" : NULL,
-                               settings->root, NULL};
+    const char *arguments[] = {PROBE_PROGRAM, settings->root ? "--root" : NULL, settings->root,
+                               NULL};
     return helper_spawn(scanner->loop, arguments, on_message, scanner, &scanner->probe, error);
 }
 

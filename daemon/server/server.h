@@ -23,6 +23,11 @@ typedef struct {
         bool is_waiting;
         int failure;
     } metrics_file;
+    struct {
+        uint64_t revision;
+        time_t written_at;
+        int failure;
+    } labels_file;
 
     Quotas quotas;
     Store store;

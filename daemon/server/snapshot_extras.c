@@ -1,5 +1,7 @@
 #include "daemon/server/snapshot_extras.h"
 
+#include <fcntl.h>
+
 #include "common/io.h"
 #include "daemon/facts/snapshot_json.h"
 #include "daemon/facts/topology_paths.h"
@@ -32,7 +34,10 @@ void snapshot_add_config(Snapshot *snapshot, const Config *config) {
     if (!file)
         return;
     AUTO_TEXT xml = {0};
-    int r = file_read_all(config->node.topology_file, TOPOLOGY_BYTES_MAX, &xml);
+    /* Or a FIFO there would stop the loop. */
+    AUTO_CLOSE int fd =
+        open(config->node.topology_file, O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY);
+    int r = fd < 0 ? negative_errno() : fd_read_all(fd, TOPOLOGY_BYTES_MAX, &xml);
     if (r < 0)
         entry_set_unreadable(file, -r);
     else

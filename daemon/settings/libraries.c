@@ -181,6 +181,9 @@ const Library libraries[5] = {
     {"nccl", write_nccl, true, {"NCCL_IB_HCA"}},
     {"ucx", write_ucx, false, {"UCX_NET_DEVICES"}},
     {"nvshmem", write_nvshmem, false, {"NVSHMEM_HCA_LIST", "NVSHMEM_HCA_PE_MAPPING"}},
-    {"libfabric", write_libfabric, false, {"FI_PROVIDER"}},
+    {"libfabric",
+     write_libfabric,
+     false,
+     {"FI_PROVIDER", "FI_EFA_IFACE", "FI_VERBS_DEVICE_NAME", "FI_VERBS_IFACE"}},
     {"mooncake", write_mooncake, false, {"MC_TE_FILTERS", "MC_MS_FILTERS", "MOONCAKE_DEVICE"}},
 };

@@ -1,5 +1,6 @@
 #include "daemon/settings/settings.h"
 
+#include "common/utf8.h"
 #include "daemon/doctor/rules.h"
 #include "daemon/settings/libraries.h"
 

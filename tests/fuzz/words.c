@@ -1,6 +1,8 @@
 /* The parsers of single strings: identifiers, cgroups, a fabric buffer's text, and VPD. */
 #include "client/lib/fabric_descriptor.h"
 #include "common/hex.h"
+#include "common/number.h"
+#include "common/utf8.h"
 #include "daemon/broker/workload.h"
 #include "daemon/facts/vpd.h"
 #include "proto/export_rules.h"

@@ -108,6 +108,19 @@ def test_a_gpu_that_is_nearly_full(daemon, driver, start_agent):
     assert other.holds(0, 1)
 
 
+def test_a_host_export_is_copied_with_an_imported_mapping_and_by_generation(daemon, start_agent):
+    agent = start_agent()
+    generation = agent.share("host", HOST, MIB, seed=4)["generation"]
+    agent.share("gpu", 0, MIB, slot=1)
+    agent("import", 2, "gpu", 0)
+    agent("copy_from", 2, "host", 0, 0, MIB)
+    assert agent.holds(1, 4)
+    agent.fails("not-shareable", "copy_from", 2, "gpu", 0, 0, 1)
+    agent("withdraw", "host")
+    for slot in (0, 1):
+        agent.fails("superseded", "copy_from", slot, "host", 0, 0, 1, generation=generation)
+
+
 def test_the_way_through_host_memory(driver):
     env = clean_environment(**driver.environment(), ASAN_OPTIONS="detect_leaks=0")
     assert subprocess.check_output([BUILD / "tests/staged-copy"], env=env) == b"arrived\n"

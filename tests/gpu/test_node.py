@@ -46,7 +46,8 @@ def test_check_sees_the_callers_gpus(daemon, driver, start_agent):
     env = driver.environment()
     checked = daemon.json("check", env=env)
     assert {gpu["uuid"] for gpu in checked["gpus"]} == set(driver.gpus())
-    assert start_agent()("check")["findings"] == checked["findings"]
+    found = start_agent()("check")["findings"]
+    assert [finding | {"accepted": False} for finding in found] == checked["findings"]
     blind = daemon.json("check", env=env | {"CUDA_VISIBLE_DEVICES": ""}, status=1)
     assert blind["gpus"] == [] and blind["findings"][0]["code"] == "no-gpu-visible"
 

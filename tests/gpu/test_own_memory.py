@@ -21,9 +21,10 @@ def test_a_thousand_chunks(daemon, driver, start_agent):
     assert daemon.json("ls")["exports"][0]["chunk_count"] == 1000
     importer("import", 0, "segments", 0)
     assert importer.holds(0, 5)
-    importer("alloc", 1, 0, 4 * MIB)
-    importer("write", 1, 0, "seam")
-    importer("copy_to", 1, "segments", 999 * GRANULE - 2, 0, 4)
+    writer = start_agent()
+    writer("alloc", 1, 0, 4 * MIB)
+    writer("write", 1, 0, "seam")
+    writer("copy_to", 1, "segments", 999 * GRANULE - 2, 0, 4)
     assert bytes.fromhex(publisher("read", 0, 999 * GRANULE - 2, 4)["hex"]) == b"seam"
 
     publisher.stop()
@@ -141,5 +142,5 @@ def test_an_import_of_many_chunks_never_mixes_generations(daemon, start_agent):
         imported = [reader("import", slot, "x", 0)["generation"] for slot in range(3)]
         seeds[publisher.receive()["generation"]] = turn % 2
         for slot, generation in enumerate(imported):
-            assert slot < 2 or reader.holds(slot, seeds[generation])
+            assert slot > 0 or reader.holds(slot, seeds[generation])
             reader("release", slot)

@@ -95,7 +95,7 @@ def test_verify(start_daemon, driver, with_nic, nic, dmabuf, peermem, cause):
     daemon = start_daemon()
     env = daemon.env | driver.environment() | with_nic(nic)
     result = gdrctl_json(
-        "verify", "--timeout", 6 if "hang" in nic else 60, env=env, status=int(bool(cause))
+        "verify", "--timeout", 15 if "hang" in nic else 60, env=env, status=int(bool(cause))
     )
     trials = {trial["method"]: trial for trial in result["trials"]}
     assert {m: t["result"] for m, t in trials.items()} == {

@@ -1,8 +1,21 @@
+import subprocess
+
 import pytest
 
+from support import BUILD, need_programs
 from support.nodes import Node
 
 
 @pytest.fixture
 def node(folder):
     return Node(folder / "node")
+
+
+@pytest.fixture
+def installed(folder):
+    """The prefix, inside a staging folder."""
+    need_programs("meson", "pkg-config", "readelf", "nm")
+    subprocess.check_output(
+        ["meson", "install", "--no-rebuild", "-C", BUILD, "--destdir", folder / "stage"]
+    )
+    return next((folder / "stage").rglob("bin/gdrctl")).parents[1]

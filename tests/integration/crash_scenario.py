@@ -148,6 +148,9 @@ def hang():
     run("systemctl", "restart", "gdrd.service")
     os.kill(pid := await_other_pid(0), signal.SIGSTOP)
     await_other_pid(pid)
+    os.remove("/units/gdrd.service.d/quick.conf")
+    run("systemctl", "daemon-reload")
+    run("systemctl", "restart", "gdrd.service")
 
 
 def reload(content):

@@ -59,6 +59,8 @@ def test_the_operator_withdraws(daemon, tenants, words, left):
         (["--space", "key:"], 0),
         (["--space", ""], 0),
         (["--gpu", "GPU-"], 0),
+        (["--publisher", "uid:"], 0),
+        (["--publisher", "job:1"], 0),
         (["absent", "--all"], 1),
     ],
 )
@@ -68,3 +70,9 @@ def test_a_vague_choice_withdraws_nothing(daemon, tenants, words, status):
         operator.fails("InvalidParameter", "io.gdrd.admin.Withdraw", name="a")
         tenant.fails("OperatorOnly", "io.gdrd.admin.Withdraw", all=True)
     assert len(daemon.names()) == 5
+
+
+def test_a_publisher_s_exports_are_found_in_every_space(daemon, tenants):
+    workload = daemon.json("ls")["space"]
+    assert len(daemon.json("ls", "--space", workload)["exports"]) == 3
+    assert len(daemon.json("rm", "--publisher", workload)["exports"]) == 5

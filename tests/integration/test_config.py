@@ -1,5 +1,6 @@
 """The configuration: its syntax, its reload, and what it changes."""
 
+import os
 import re
 import signal
 import subprocess
@@ -161,6 +162,22 @@ def test_an_accepted_finding_is_shown_and_fails_nothing_until_it_spreads(node, c
     node.ask(command, "--fail-on", "port-down", status=0)
     node.set_port("mlx5_3", "down")
     node.ask(command, "--fail-on", "port-down", status=1)
+
+
+def test_an_accepted_finding_s_device_has_all_its_names(node):
+    node.add_rails(4, nics_each=2)
+    node.set_port("mlx5_1", "down")
+    node.gpus[0].set_bar(256 << 20)
+    assert node.alarms().keys() == {"port-down", "bar1-small"}
+    nic, gpu = node.nics["mlx5_1"].address, node.gpus[0].uuid
+    assert with_config(node, f"AcceptFindings = port-down:{nic} bar1-small:{gpu}").alarms() == {}
+
+
+def test_a_topology_file_that_is_a_fifo_holds_nothing_up(node, start_daemon, configure, folder):
+    node.add_rails(1)
+    os.mkfifo(folder / "fifo")
+    daemon = start_daemon("--root", node.save(), *configure(f"TopologyFile = {folder}/fifo"))
+    assert daemon.json("topo")["gpus"]
 
 
 def test_a_snapshot_takes_the_settings_along(node, start_daemon, configure, folder):

@@ -84,7 +84,7 @@ def test_a_copier_that_dies_costs_one_copy(daemon, driver, pair, fault):
     if fault == "hang":
         assert not other.has_answered(0.5)
         owner.share("meanwhile", 0, MIB, slot=1)
-        os.kill(*copiers(daemon), signal.SIGKILL)
+        os.kill(*eventually(lambda: copiers(daemon), "the copier runs"), signal.SIGKILL)
     assert other.receive()["code"] == "copy-failed"
     driver.faults.unlink()
     other("copy_from", 0, "x", 0, 0, MIB)

@@ -68,3 +68,8 @@ def test_running_out_of_descriptors_is_an_error_and_passes(start_daemon):
     for name in names:
         daemon.gdrctl("rm", name)
     eventually(lambda: daemon.descriptors() == descriptors, "gdrd has closed everything")
+
+
+def test_status_says_what_an_old_kernel_makes_weaker(start_daemon):
+    daemon = start_daemon(prefix=[BUILD / "tests/without-pidfd"])
+    assert "Without pidfds (Linux 5.3)" in daemon.gdrctl("status", status=(0, 1)).text

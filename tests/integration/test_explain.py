@@ -214,3 +214,19 @@ def test_the_example_replays(folder):
         "--root", folder / "node", "explain", stdin=(example / "job.log").read_bytes(), status=1
     )
     assert "for port in 0000:32:00.0" in done.text
+
+
+def test_a_rule_that_was_not_applied_clears_nothing(node):
+    node.add_rails(1, layer="Ethernet")
+    node.remove_peermem()
+    node.nics["mlx5_0"].probe["dmabuf_probe"] = "EOPNOTSUPP"
+    found = standings(node, "init failed for transport: IBGDA\n" + ADDRESS_HANDLE, "--here")
+    assert found["nvshmem-address-handle"] == found["ibgda-not-enabled"] == "possible"
+    node.remove(node.nics["mlx5_0"].verbs_node)
+    found = standings(node, "NCCL INFO NET/IB : No device found.", "--here")
+    assert found["rdma-node-denied"] == found["verbs-library-missing"] == "possible"
+
+
+def test_a_process_with_no_gpu_is_not_said_to_have_one(node):
+    found = standings(node, "Failed to initialize NVML: Unknown Error", "--here")
+    assert found["no-gpu-visible"] != "ruled_out"

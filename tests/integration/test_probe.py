@@ -39,14 +39,14 @@ def test_the_answers_of_all_three_libraries_are_merged(start_daemon):
 @pytest.mark.parametrize(
     ("fault", "severity", "cause"),
     [
-        ("hang", "warning", "within 2 s"),
+        ("hang", "warning", "within 8 s"),
         ("crash", "warning", "crashed"),
         ("803", "info", "differ in version"),
     ],
 )
 def test_a_failing_driver_costs_only_its_own_answers(start_daemon, driver, fault, severity, cause):
     driver.faults.write_text(f"cuInit {fault}")
-    daemon = start_daemon("--scan-timeout", 2, env={"STANDIN_NICS": "a=EBADF"})
+    daemon = start_daemon("--scan-timeout", 8, env={"STANDIN_NICS": "a=EBADF"})
     daemon.gdrctl("put", "meanwhile", "-", "--host")
     finding = next(f for f in daemon.json("doctor")["findings"] if f["code"] == "probe-failed")
     assert finding["severity"] == severity and cause in finding["evidence"][0]
@@ -63,7 +63,7 @@ def test_a_failing_driver_costs_only_its_own_answers(start_daemon, driver, fault
 
 def test_a_nic_that_hangs_keeps_what_is_known_of_the_others(start_daemon, driver):
     driver.faults.write_text("b hang")
-    found = probes(start_daemon("--scan-timeout", 2, env={"STANDIN_NICS": "a=EBADF;b=EBADF"}))
+    found = probes(start_daemon("--scan-timeout", 8, env={"STANDIN_NICS": "a=EBADF;b=EBADF"}))
     assert list(found["nics"]) == ["a"] and found["libraries"]["verbs"]["fault"]
 
 

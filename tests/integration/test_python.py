@@ -89,6 +89,7 @@ def test_errors_carry_cause_and_remedy(client):
     for mistake in (
         lambda: client.publish("a\0b", buffer),
         lambda: client.alloc(-1, HOST),
+        lambda: client.alloc(1, HOST, fabric="yes"),
         lambda: buffer.view("float32", (3,)),
         lambda: buffer.view("float32", (1,), 2),
         lambda: buffer.view("float33"),
@@ -264,3 +265,30 @@ def test_pip_installs_it(client, daemon, folder, source):
     said = run_python(script, daemon.env | {"PYTHONPATH": folder / "site"})
     assert said == f"{folder}/site/gdrclient/__init__.py []\n"
     assert f"version: '{gdrclient.__version__}'" in (SOURCE / "meson.build").read_text()
+
+
+def test_a_wait_for_shards_times_out_like_any_other(client):
+    for timeout, code in ((0, "no-such-export"), (0.01, "wait-timed-out")):
+        with pytest.raises(gdrclient.Error) as caught:
+            shards.await_version(client, "absent", 1, timeout)
+        assert caught.value.code == code
+
+
+def test_a_key_read_from_its_file_is_the_same_key(client, daemon):
+    keyed = gdrclient.Client(socket=daemon.socket, key="sixteen bytes or more\n")
+    keyed.publish("x", keyed.alloc(1, HOST))
+    assert daemon.json("ls", env={"GDRD_KEY": "sixteen bytes or more"})["exports"]
+
+
+def test_a_relative_socket_path_outlasts_chdir(client, daemon):
+    script = f"""
+        import os, gdrclient
+        os.chdir({str(daemon.socket.parent)!r})
+        client = gdrclient.Client(socket="gdrd.sock")
+        os.chdir("/")
+        if os.fork() == 0:
+            print(client.exports())
+        else:
+            os.wait()
+    """
+    assert run_python(script, {}) == "[]\n"

@@ -73,3 +73,14 @@ def test_colour_only_on_a_terminal(node, env, is_coloured):
     os.close(theirs)
     assert (b"\x1b[" in os.read(ours, 4096)) == is_coloured
     os.close(ours)
+
+
+def test_brief_prints_a_line_for_each_finding_that_fails(node):
+    node.add_rails(2)
+    brief = ("--root", node.save(), "doctor", "--brief")
+    assert gdrctl(*brief).text == ""
+    node.set_port("mlx5_1", "down")
+    assert gdrctl(*brief, "--fail-on", "acs-redirect").text == ""
+    (line,) = gdrctl(*brief, "--fail-on", "Port-Down", status=1).text.splitlines()
+    assert line.startswith("warning port-down: ") and "mlx5_1" in line
+    gdrctl(*brief, "--json", status=2)

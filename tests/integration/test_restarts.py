@@ -1,4 +1,4 @@
-"""What survives a restart, with the test as service manager. test_install.py has the real one."""
+"""What survives a restart, with the test as service manager. test_systemd.py has the real one."""
 
 import json
 import os
@@ -72,6 +72,7 @@ def test_a_publisher_that_died_meanwhile_loses_its_export(start_managed, start_a
     early.kill()
     daemon.start()
     assert daemon.names() == ["late"]
+    assert "event=expire" in daemon.log.read_text()
     late.kill()
     eventually(lambda: not daemon.stored_exports(), "the store is empty")
 
@@ -79,12 +80,11 @@ def test_a_publisher_that_died_meanwhile_loses_its_export(start_managed, start_a
 def test_idle_time_runs_on_from_the_last_import(start_managed):
     daemon = start_managed()
     with daemon.connect() as connection:
-        publish(connection, "unused", persistent=True, idle_limit_ms=3000)
-        publish(connection, "used", persistent=True, idle_limit_ms=3000)
-        time.sleep(2)
+        publish(connection, "used", persistent=True, idle_limit_ms=8000)
+        publish(connection, "unused", persistent=True, idle_limit_ms=8000)
+        time.sleep(4)
         connection.call(BROKER + "Import", name="used")
     daemon.kill()
-    time.sleep(1.05)
     daemon.start()
     eventually(lambda: not daemon.stored_exports(), "both have ended")
     ended = [line for line in daemon.log.read_text().splitlines() if "event=expire" in line]
@@ -156,6 +156,15 @@ def test_a_repeated_withdrawal_finishes_one_that_missed_the_store(start_managed)
     with daemon.connect() as connection:
         connection.call(BROKER + "Withdraw", name="x", request_id=79)
     assert daemon.names() == daemon.stored_exports() == []
+
+
+def test_two_clients_can_choose_the_same_request_id(daemon):
+    with daemon.connect() as connection:
+        for name, key in (("x", KEY), ("y", KEY), ("x", "cd" * 16)):
+            publish(connection, name, key=key, request_id=1)
+            assert daemon.names() == [name]
+            connection.call(BROKER + "Withdraw", name=name, key=key, request_id=2)
+            assert daemon.names() == []
 
 
 def test_waits_resume(start_managed, start_agent):

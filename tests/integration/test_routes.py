@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import MIB, SOURCE, need_root
+from support import ANYWHERE, HOST, MIB, SOURCE, need_root
 from support.drivers import COPY, FABRIC, FD, GPU_A, GPU_B, PCI_A, PCI_B, PREFER, REQUIRE, STANDINS
 from support.nodes import Node
 from support.programs import Daemon, gdrctl_json
@@ -210,6 +210,8 @@ def test_a_text_descriptor_within_the_node_and_garbled(machine):
     publisher("alloc", 0, 0, MIB, fabric=REQUIRE)
     text = publisher("describe", 0)["text"]
     assert importer("import_descriptor", 0, text, 0)["route"] == FABRIC
+    assert importer("import_descriptor", 2, text, ANYWHERE)["route"] == FABRIC
+    importer.fails("wrong-memory-kind", "import_descriptor", 1, text, HOST)
     past_the_end = text.replace(f":0:{MIB}:", f":{2**64 - 1}:2:")
     for garbled in (text[:-1], text + "0", text + ":", text[5:], past_the_end, "x" * 900):
         assert (

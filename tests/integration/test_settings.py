@@ -11,9 +11,9 @@ from support.nodes import CX6, EFA, Node
 from support.programs import gdrctl
 
 
-def settings(node, library, *gpus, **options):
+def settings(node, library, *gpus):
     words = [word for gpu in gpus for word in ("--gpu", node.gpus[gpu].address)]
-    return node.ask("env", library, *words, **options)["env"]
+    return node.ask("env", library, *words)["env"]
 
 
 @pytest.fixture

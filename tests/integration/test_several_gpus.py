@@ -5,6 +5,7 @@ import pytest
 from support import ANYWHERE, MIB, eventually, need_root
 from support.cuda import GRANULE, in_child
 from support.drivers import GPU_A, GPU_B, PCI_B, StandinDriver
+from support.varlink import memfd, publish_request
 
 MIG = "MIG-cccccccc-0000-4000-8000-cccccccccccc"
 
@@ -97,6 +98,7 @@ def test_a_name_is_invisible_until_confirmed(daemon, driver, start_agent):
     agent = start_agent()
     agent("alloc", 0, 0, MIB)
     agent.send("publish", 0, "x")
+    eventually(daemon.helpers, "the checker runs")
     assert not agent.has_answered(0.3) and daemon.names() == []
     agent.kill()
     eventually(lambda: daemon.descriptors() == descriptors + 1, "only the checker's socket is left")
@@ -113,3 +115,17 @@ def test_a_pid_namespace_without_its_own_proc(daemon, start_agent):
     need_root()
     agent = start_agent(prefix=["unshare", "--pid", "--fork"], ASAN_OPTIONS="detect_leaks=0")
     assert "/proc" in agent.fails("driver-failed", "alloc", 0, 0, MIB)["remedy"]
+
+
+def test_made_up_gpus_do_not_use_up_the_checkers(daemon, start_agent):
+    daemon.idle_descriptors()
+    made_up = [f"GPU-{number:08x}-1111-4000-8000-000000000000" for number in range(130)]
+    with daemon.connect() as connection:
+        for gpu in made_up:
+            connection.call("io.gdrd.broker.Prepare", gpu=gpu)
+        assert daemon.helpers() == []
+        for gpu in made_up:
+            request = publish_request("x", b"x") | {"kind": "cuda", "gpu": gpu}
+            reply = connection.exchange("io.gdrd.broker.Publish", [memfd(b"x")], **request)
+            assert not reply["error"].endswith("LimitReached")
+    start_agent().share("real", 0, MIB)

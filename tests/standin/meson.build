@@ -1,7 +1,8 @@
 # Never installed. Built without sanitizers, like real drivers, so that Python can load them too.
 standin_base = files(
-  '../../common/errno_name.c', '../../common/hex.c', '../../common/io.c', '../../common/text.c',
-  '../../proto/gpu_uuid.c', '../../proto/pci_address.c', 'machine.c',
+  '../../common/errno_name.c', '../../common/hex.c', '../../common/io.c', '../../common/number.c',
+  '../../common/text.c', '../../common/utf8.c', '../../proto/gpu_uuid.c',
+  '../../proto/pci_address.c', 'machine.c',
 )
 standin_sources = {
   'cuda': files('cuda_allocations.c', 'cuda_devices.c', 'cuda_fabric.c', 'cuda_mappings.c'),

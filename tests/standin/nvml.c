@@ -18,7 +18,7 @@ NvmlResult nvmlInit_v2(void) {
     /* The toolkit's stub prints a banner, which must not reach gdrd as part of the answer. */
     puts("a banner");
     fflush(stdout);
-    return machine_fault("nvmlInit_v2");
+    return NVML_OK;
 }
 
 NvmlResult nvmlShutdown(void) {

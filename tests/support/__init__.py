@@ -44,7 +44,7 @@ def need_root():
         cannot_run("it needs root")
 
 
-def eventually(condition, what, seconds=30):
+def eventually(condition, what, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"

@@ -154,6 +154,33 @@ static int run_gpus(void) {
     return r;
 }
 
+static int run_check(void) {
+    gdrclient_findings *findings = NULL;
+    Writer *reply = &agent.reply;
+    int r = gdrclient_check(agent.client, &findings, &agent.error);
+    writer_begin_array(reply, "findings");
+    for (size_t i = 0; i < gdrclient_findings_count(findings); i++) {
+        const char *text;
+        writer_begin_object(reply, NULL);
+        writer_string(reply, "code", gdrclient_findings_code(findings, i));
+        writer_string(reply, "severity", gdrclient_findings_severity(findings, i));
+        writer_string(reply, "summary", gdrclient_findings_summary(findings, i));
+        writer_string(reply, "remedy", gdrclient_findings_remedy(findings, i));
+        writer_begin_array(reply, "subjects");
+        for (size_t n = 0; (text = gdrclient_findings_subject(findings, i, n)); n++)
+            writer_string(reply, NULL, text);
+        writer_end_array(reply);
+        writer_begin_array(reply, "evidence");
+        for (size_t n = 0; (text = gdrclient_findings_evidence(findings, i, n)); n++)
+            writer_string(reply, NULL, text);
+        writer_end_array(reply);
+        writer_end_object(reply);
+    }
+    writer_end_array(reply);
+    gdrclient_findings_free(findings);
+    return r;
+}
+
 static int run_nics(void) {
     gdrclient_nics *nics = NULL;
     int r = gdrclient_list_nics(agent.client, (int)number(1), &nics, &agent.error);

@@ -43,5 +43,4 @@ int run_malloc(void);
 int run_register(void);
 int run_rdma_write(void);
 int run_dmabuf(void);
-int run_check(void);
 int run_soak(void);

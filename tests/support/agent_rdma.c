@@ -1,28 +1,11 @@
-/* The agent's commands for RDMA and the doctor. */
-#include <dlfcn.h>
-
+/* The agent's commands for RDMA. */
 #include "client/gdrctl/loopback.h"
-#include "common/cuda_api.h"
 #include "tests/support/agent.h"
-#include "tests/support/pattern.h"
 
 /* A slot's buffer, or without one the memory from run_malloc(). */
 static char *address_at(size_t word) {
     char *base = *slot() ? gdrclient_buffer_address(*slot()) : agent.foreign;
     return base + number(word);
-}
-
-/* malloc DEVICE SIZE: memory that the library did not allocate. */
-int run_malloc(void) {
-    size_t size = (size_t)number(2);
-    if (number(1) == GDRCLIENT_HOST) {
-        agent.foreign = malloc(size);
-        return 0;
-    }
-    pattern_current_context(true);
-    CudaResult (*allocate)(CudaAddress *, size_t) =
-        dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuMemAlloc_v2");
-    return allocate((CudaAddress *)&agent.foreign, size) == CUDA_OK ? 0 : -ENOMEM;
 }
 
 /* register SLOT OFFSET SIZE [ACCESS], with the first NIC. */
@@ -58,38 +41,11 @@ int run_dmabuf(void) {
     return r;
 }
 
-int run_check(void) {
-    gdrclient_findings *findings = NULL;
-    Writer *reply = &agent.reply;
-    int r = gdrclient_check(agent.client, &findings, &agent.error);
-    writer_begin_array(reply, "findings");
-    for (size_t i = 0; i < gdrclient_findings_count(findings); i++) {
-        const char *text;
-        writer_begin_object(reply, NULL);
-        writer_string(reply, "code", gdrclient_findings_code(findings, i));
-        writer_string(reply, "severity", gdrclient_findings_severity(findings, i));
-        writer_string(reply, "summary", gdrclient_findings_summary(findings, i));
-        writer_string(reply, "remedy", gdrclient_findings_remedy(findings, i));
-        writer_begin_array(reply, "subjects");
-        for (size_t n = 0; (text = gdrclient_findings_subject(findings, i, n)); n++)
-            writer_string(reply, NULL, text);
-        writer_end_array(reply);
-        writer_begin_array(reply, "evidence");
-        for (size_t n = 0; (text = gdrclient_findings_evidence(findings, i, n)); n++)
-            writer_string(reply, NULL, text);
-        writer_end_array(reply);
-        writer_end_object(reply);
-    }
-    writer_end_array(reply);
-    gdrclient_findings_free(findings);
-    return r;
-}
-
 /* rdma_write FROM_SLOT TO_SLOT GID_INDEX, through the NIC rxe0. */
 int run_rdma_write(void) {
     gdrclient_buffer *buffers[] = {*slot(), agent.slots[number(2) % SLOT_COUNT]};
     struct ibv_mr *regions[2] = {0};
-    AUTO_LOOPBACK loopback = {0};
+    AUTO(loopback_close) Loopback loopback = {0};
     Error error;
     int r = loopback_open(&loopback, "rxe0", &error);
     for (size_t i = 0; r == 0 && i < 2; i++)

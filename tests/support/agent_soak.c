@@ -1,4 +1,4 @@
-/* soak COUNT: that many calls of every kind, on host memory, with some that fail. */
+/* soak COUNT: that many publishes, imports and withdrawals, on host memory, with some that fail. */
 #include <stdio.h>
 
 #include "tests/support/agent.h"

@@ -99,7 +99,6 @@ def start_container(box, daemon, uid, cgroup, env, devices, program=None, folder
     spec = runtime_spec(daemon, uid, cgroup, env, devices)
     if program:
         spec["process"]["args"] = program
-        spec["mounts"].append({"destination": "/tmp", "type": "tmpfs", "source": "tmpfs"})
     for folder in sorted(map(str, folders)):
         spec["mounts"].append({"destination": folder, "source": folder, "options": ["rbind", "ro"]})
     (bundle / "config.json").write_text(json.dumps(spec))

@@ -58,10 +58,8 @@ class Cuda:
         result = self.raw.cuMemAddressReserve(byref(address), c_size_t(size), zero, zero, zero)
         return result or self.raw.cuMemMap(address, c_size_t(size), zero, handle, zero), address
 
-    def grant(self, address, size, device=0):
-        return self.raw.cuMemSetAccess(
-            address, c_size_t(size), (c_int * 3)(1, device, 3), c_size_t(1)
-        )
+    def grant(self, address, size):
+        return self.raw.cuMemSetAccess(address, c_size_t(size), (c_int * 3)(1, 0, 3), c_size_t(1))
 
     def is_rdma_capable(self, address):
         value = c_int()

@@ -57,8 +57,8 @@ class StandinDriver:
     is_real = False
     large_size = 96 * MIB
 
-    def __init__(self, folder, traits_a="", traits_b=""):
-        self.description = f"{GPU_A} {PCI_A} {traits_a};{GPU_B} {PCI_B} {traits_b}"
+    def __init__(self, folder, traits_b=""):
+        self.description = f"{GPU_A} {PCI_A} ;{GPU_B} {PCI_B} {traits_b}"
         self.faults = folder / "faults"
 
     def environment(self, build=BUILD):

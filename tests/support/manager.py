@@ -32,11 +32,11 @@ def listen(path):
 
 
 class ManagedDaemon(Daemon):
-    def __init__(self, folder, *words, env, prefix=(), capacity=4096):
+    def __init__(self, folder, *words, env, prefix=(), capacity=4096, build=BUILD):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self.locate(folder)
-        self.command = [*prefix, BUILD / "gdrd", *map(str, words)]
+        self.command = [*prefix, build / "gdrd", *map(str, words)]
         self.sockets = {"workload": listen(self.socket), "operator": listen(self.admin_socket)}
         self.store, self.capacity, self.states, self.mistakes = {}, capacity, [], []
         self.inbox = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)

@@ -1,5 +1,6 @@
 """gdrd, gdrctl and the agent, as tests run them."""
 
+import contextlib
 import json
 import os
 import select
@@ -12,6 +13,8 @@ from support import BUILD, clean_environment, eventually
 from support.varlink import Connection
 
 AGENT = "tests/agent"
+# The closer's, and libevent's for signals.
+LASTING_PIPES = 2
 
 
 def gdrctl(*words, status=0, env=None, stdin=b"", prefix=(), build=BUILD):
@@ -68,6 +71,13 @@ class Daemon:
     def connect(self, admin=False):
         return Connection(self.admin_socket if admin else self.socket)
 
+    def connect_as(self, uid):
+        os.seteuid(uid)
+        try:
+            return self.connect()
+        finally:
+            os.seteuid(0)
+
     def gdrctl(self, *words, env=None, **options):
         return gdrctl(*words, env=self.env | (env or {}), **options)
 
@@ -85,12 +95,16 @@ class Daemon:
         return next((int(value) for found, _, value in lines if found == series), None)
 
     def descriptors(self):
-        """Without those that a sample of the node has open for a moment."""
-        counts = []
-        for _ in range(5):
-            counts.append(len(os.listdir(f"/proc/{self.process.pid}/fd")))
-            time.sleep(0.01)
-        return min(counts)
+        """Without those that a sample of the node has open, which a pipe of its own gives away."""
+
+        def count_between_samples():
+            with contextlib.suppress(FileNotFoundError):
+                folder = Path(f"/proc/{self.process.pid}/fd")
+                targets = [os.readlink(fd) for fd in folder.iterdir() if int(fd.name) > 2]
+                pipes = {target for target in targets if target.startswith("pipe:")}
+                return len(pipes) <= LASTING_PIPES and len(targets)
+
+        return min(eventually(count_between_samples, "no sample is under way") for _ in range(3))
 
     def helpers(self):
         return children_of(self.process.pid)

@@ -1,6 +1,6 @@
 """A Varlink client that shares no code with gdrd, and can send what the library never would.
 
-Every reply is checked against the interface files."""
+Replies to exchange(), call() and fails() are checked against the interface files."""
 
 import fcntl
 import json

@@ -32,6 +32,12 @@ def _milliseconds(seconds: float) -> int:
     return math.ceil(min(max(seconds, 0) * 1000, _MILLISECONDS_MAX))
 
 
+def _fabric_number(wish: Fabric) -> int:
+    if wish not in _FABRIC:
+        raise invalid(f"fabric is {wish!r}", "Give 'off', 'prefer' or 'require'.")
+    return _FABRIC[wish]
+
+
 class Client:
     """Safe to use from many threads and after fork(). Without arguments it goes by GDRD_SOCKET and
     GDRD_KEY."""
@@ -61,7 +67,9 @@ class Client:
 
     def alloc(self, size: int, device: int = 0, *, fabric: Fabric = "off") -> Buffer:
         check_sizes(size=size)
-        return make_buffer("alloc", self._handle, device, size, options(fabric=_FABRIC[fabric]))
+        return make_buffer(
+            "alloc", self._handle, device, size, options(fabric=_fabric_number(fabric))
+        )
 
     def wrap(
         self, address: int, size: int, *, fabric: Fabric = "off", expose_whole_chunks: bool = False
@@ -72,7 +80,7 @@ class Client:
             "wrap",
             address,
             size,
-            options(fabric=_FABRIC[fabric], expose_whole_chunks=expose_whole_chunks),
+            options(fabric=_fabric_number(fabric), expose_whole_chunks=expose_whole_chunks),
         )
 
     def publish(

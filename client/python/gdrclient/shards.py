@@ -62,12 +62,10 @@ def await_version(
             message = (
                 f"not every rank has published {wanted} of {name!r}; ranks by version: {there}"
             )
-            raise Error(
-                errno.ENOENT,
-                "no-such-export",
-                message,
-                "Give a timeout, and check that all ranks run and have the same key.",
-            )
+            remedy = "Check that all ranks run and have the same key"
+            if timeout:
+                raise Error(errno.ETIMEDOUT, "wait-timed-out", message, f"{remedy}.")
+            raise Error(errno.ENOENT, "no-such-export", message, f"{remedy}, or give a timeout.")
         time.sleep(_POLL_SECONDS)
 
 

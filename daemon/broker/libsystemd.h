@@ -1,0 +1,22 @@
+/* Loaded only under systemd, so that the same gdrd runs in images that lack it. */
+#pragma once
+
+#define SD_JOURNAL_SUPPRESS_LOCATION
+#include <systemd/sd-daemon.h>
+#include <systemd/sd-journal.h>
+
+#include "common/error.h"
+
+typedef struct {
+    __typeof__(sd_listen_fds_with_names) *listen_fds_with_names;
+    __typeof__(sd_is_socket) *is_socket;
+    __typeof__(sd_is_socket_unix) *is_socket_unix;
+    __typeof__(sd_watchdog_enabled) *watchdog_enabled;
+    __typeof__(sd_journal_sendv) *journal_sendv;
+} Libsystemd;
+
+/* NULL unless libsystemd_load() found a use for it. */
+extern const Libsystemd *libsystemd;
+
+/* Fails only if descriptors were passed or a watchdog must be fed, and the library is missing. */
+int libsystemd_load(Error *error);

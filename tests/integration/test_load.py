@@ -1,0 +1,167 @@
+"""Tenants who misbehave beside one who does not, and large numbers."""
+
+import contextlib
+import os
+import resource
+import shutil
+import socket
+import struct
+import threading
+from pathlib import Path
+
+import pytest
+
+from support import BUILD, HOST, IS_SANITIZED, MIB, eventually, need_root
+from support.varlink import encode, memfd, publish, publish_request
+
+BROKER = "io.gdrd.broker."
+PAGE = os.sysconf("SC_PAGESIZE")
+AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+
+
+@pytest.fixture(autouse=True)
+def _many_descriptors():
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def resident_bytes(daemon):
+    return int(Path(f"/proc/{daemon.process.pid}/statm").read_text().split()[1]) * PAGE
+
+
+def lingering_socket(stack):
+    """One whose last close would wait an hour for data that nobody reads."""
+    listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    sender = socket.create_connection(listener.getsockname())
+    sender.setblocking(False)
+    with contextlib.suppress(BlockingIOError):
+        while True:
+            sender.send(bytes(MIB))
+    sender.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 3600))
+    return sender.detach()
+
+
+def flood(connect, stack):
+    with connect() as connection:
+        connection.send(encode("io.gdrd.node.Diagnose") * 100)
+        for _ in range(100):
+            connection.receive()
+
+
+def never_read(connect, stack):
+    connection = stack.enter_context(connect())
+    connection.publish_chunks("x", [memfd(size=PAGE) for _ in range(32)], [PAGE] * 32)
+    connection.send(encode(BROKER + "Import", name="x") * 200)
+
+
+def drip(connect, stack):
+    connection = stack.enter_context(connect())
+    connection.send(b"{", [memfd() for _ in range(33)])
+    for _ in range(50):
+        connection.send(b" ")
+
+
+def send_253(connect, stack):
+    stack.enter_context(connect()).send(encode(BROKER + "List"), [memfd()] * 253)
+
+
+def send_wrong_ones(connect, stack):
+    with connect() as connection:
+        fds = [lingering_socket(stack), *os.pipe(), os.open("/", os.O_RDONLY)]
+        connection.exchange(BROKER + "Publish", fds, **publish_request("x", b"x"))
+
+
+def connect_without_end(connect, stack):
+    for _ in range(12):
+        stack.enter_context(connect())
+
+
+def hoard(connect, stack):
+    with connect() as connection:
+        name = os.urandom(8).hex()
+        connection.publish_chunks(name, [memfd(size=PAGE) for _ in range(32)], [PAGE] * 32)
+
+
+ABUSES = [flood, never_read, drip, send_253, send_wrong_ones, connect_without_end]
+
+
+def test_a_good_tenant_is_served_beside_bad_ones(start_managed, start_agent, folder):
+    """With few open files, as the kernel then also allows few descriptors in flight."""
+    need_root()
+    for program in ("gdrd", "gdrd-probe"):
+        shutil.copy(BUILD / program, folder)
+    daemon = start_managed(prefix=["prlimit", "--nofile=8192", *AS_NOBODY], build=folder)
+    descriptors = daemon.idle_descriptors()
+    memory = resident_bytes(daemon)
+    agent = start_agent()
+    agent.share("first", HOST, PAGE)
+    switching = threading.Lock()
+
+    def misbehave(abuse, uid, stack):
+        def connect():
+            with switching:
+                return daemon.connect_as(uid)
+
+        for _ in range(100):
+            with contextlib.suppress(OSError, AssertionError, TypeError):
+                abuse(connect, stack)
+
+    with contextlib.ExitStack() as stack:
+        tenants = [
+            threading.Thread(target=misbehave, args=(abuse, 2000 + i, stack))
+            for i, abuse in enumerate([*ABUSES, hoard])
+        ]
+        for tenant in tenants:
+            tenant.start()
+            stack.callback(tenant.join)
+        rounds = 0
+        while any(tenant.is_alive() for tenant in tenants) or rounds < 50:
+            rounds += 1
+            for command in (("close",), ("open",), ("release", 0)):
+                agent(*command)
+            agent.share(f"good{rounds % 20}", HOST, PAGE, seed=rounds)
+            agent("import", 1, f"good{rounds % 20}", HOST)
+            assert agent.holds(1, rounds)
+            agent("release", 1)
+        for limit in ("Connections", "Descriptors", "DescriptorsInFlight"):
+            assert daemon.metric("limit_hits_total", limit=limit) > 0, limit
+        agent.share("last", HOST, PAGE, slot=1)
+        assert len(daemon.stored_exports()) == len(daemon.names())
+    agent.kill()
+    daemon.gdrctl("rm", "--all")
+    eventually(lambda: daemon.descriptors() == descriptors, "all descriptors are closed")
+    for limit in ("Connections", "Exports", "Descriptors", "DescriptorsInFlight", "QueuedBytes"):
+        assert daemon.metric("limit_used", limit=limit) == 0, limit
+    if not IS_SANITIZED:
+        eventually(lambda: resident_bytes(daemon) < memory + 2 * MIB, "the memory is given back")
+
+
+def test_without_a_store_it_holds_1000_connections_and_10000_exports(start_daemon, configure):
+    daemon = start_daemon(
+        *configure("Exports = 10000\nExportsPerWorkload = 10000\nDescriptorsPerWorkload = 262144")
+    )
+    with contextlib.ExitStack() as stack:
+        connections = [stack.enter_context(daemon.connect()) for _ in range(1000)]
+        for number in range(9999):
+            publish(connections[number % 1000], str(number))
+        publish(connections[0], "0")
+        publish(connections[0], "last")
+        assert daemon.metric("limit_used", limit="Exports") == 10000
+        assert daemon.metric("limit_used", limit="Connections") == 1000
+        assert connections[-1].call(BROKER + "Import", name="5000")["export"]["name"] == "5000"
+
+
+@pytest.mark.skipif(IS_SANITIZED, reason="the sanitizer holds freed memory back")
+def test_a_million_operations_leave_no_growth(daemon, start_agent):
+    descriptors = daemon.idle_descriptors()
+    agent = start_agent()
+    agent("soak", 50_000)
+    memory = resident_bytes(daemon)
+    for _ in range(40):
+        agent("soak", 25_000)
+    grown = resident_bytes(daemon) - memory
+    print(f"resident memory grew from {memory} by {grown} bytes")
+    # A leak of one byte for each operation would fail this.
+    assert grown < 512 * 1024
+    agent.kill()
+    eventually(lambda: daemon.descriptors() == descriptors, "all descriptors are closed")

@@ -1,0 +1,44 @@
+"""gdrctl metrics, and the file for node_exporter."""
+
+import shutil
+import subprocess
+
+from support import eventually, need_programs
+from support.varlink import publish
+
+BROKER = "io.gdrd.broker."
+
+
+def test_metrics(node, start_daemon, configure, folder):
+    node.add_rails(2)
+    node.set_port("mlx5_1", "down")
+    node.set_port_file("mlx5_0", "counters/port_xmit_data", 100)
+    node.set_port_file("mlx5_1", "hw_counters/tx_bytes", 7)
+    daemon = start_daemon("--root", node.save(), *configure(""))
+    first, second = (gpu.address for gpu in node.gpus)
+    with daemon.connect() as connection:
+        publish(connection, "a", b"123")
+        publish(connection, "b", b"4567")
+        connection.fails("BadKey", BROKER + "List", key="00")
+    workload = daemon.json("ls")["space"].rpartition("@")[2]
+    assert daemon.metric("exports", workload=workload, memory="host") == 2
+    assert daemon.metric("export_bytes", workload=workload, memory="host") == 7
+    assert daemon.metric("refusals_total", code="bad-key") == 1
+    assert daemon.metric("pair_verdict", gpu=first, nic="mlx5_0", verdict="yes") == 1
+    assert daemon.metric("findings", code="port-down", severity="warning") == 1
+    assert daemon.metric("port_active", gpu=second, nic="mlx5_1", port=1) == 0
+    assert daemon.metric("port_transmit_bytes_total", gpu=first, nic="mlx5_0", port=1) == 400
+    assert daemon.metric("port_transmit_bytes_total", gpu=second, nic="mlx5_1", port=1) == 7
+
+    configure(f"MetricsFile = {folder}/gdrd.prom")
+    daemon.gdrctl("reload")
+    eventually((folder / "gdrd.prom").exists, "the file is there")
+    need_programs("promtool")
+    for text in (daemon.gdrctl("metrics").stdout, (folder / "gdrd.prom").read_bytes()):
+        assert b"gdrd_port_transmit_bytes_total{" in text
+        subprocess.run([shutil.which("promtool"), "check", "metrics"], input=text, check=True)
+
+
+def test_a_metrics_file_that_cannot_be_written_is_reported(start_daemon, configure, folder):
+    daemon = start_daemon(*configure(f"MetricsFile = {folder}/absent/gdrd.prom"))
+    eventually(lambda: "ReadWritePaths" in daemon.log.read_text(), "it says so")

@@ -72,4 +72,11 @@ programs = [
 ]
 
 subdir('systemd')
-subdir('tests')
+subdir('man')
+subdir('packaging')
+if get_option('tests')
+  subdir('tests')
+endif
+
+install_data('README.md', install_dir: get_option('datadir') / 'doc' / 'gdrd')
+install_subdir('docs', install_dir: get_option('datadir') / 'doc' / 'gdrd')

@@ -40,6 +40,7 @@ client_internals = declare_dependency(
   dependencies: [proto_dependency, threads, verbs_headers],
 )
 
+libgdrclient_version = '1.0.0'
 symbol_map = meson.current_source_dir() / 'lib' / 'gdrclient.map'
 libgdrclient = shared_library(
   'gdrclient',
@@ -47,7 +48,7 @@ libgdrclient = shared_library(
   dependencies: [proto_dependency, threads],
   link_args: '-Wl,--version-script=' + symbol_map,
   link_depends: symbol_map,
-  version: '1.0.0',
+  version: libgdrclient_version,
   install: true,
 )
 gdrclient = declare_dependency(link_with: libgdrclient, include_directories: 'lib')
@@ -100,4 +101,8 @@ gdrctl_sources = files(
   'gdrctl/verify_command.c',
   'gdrctl/verify_share.c',
   'gdrctl/watch_command.c',
+)
+install_data(
+  'gdrctl/completion.bash',
+  rename: 'gdrctl', install_dir: get_option('datadir') / 'bash-completion' / 'completions',
 )

@@ -1,4 +1,4 @@
-unit_folder = 'lib/systemd/system'
+unit_folder = get_option('unit_folder')
 
 foreach unit : ['gdrd.service', 'gdrd-probe@.service']
   configure_file(

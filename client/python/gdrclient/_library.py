@@ -9,6 +9,7 @@ import os
 from ctypes import byref, c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
+_SONAME = "libgdrclient.so.1"
 _TYPES = {
     "p": c_void_p,
     "s": c_char_p,
@@ -76,11 +77,17 @@ def invalid(message: str, remedy: str) -> Error:
     return Error(errno.EINVAL, "invalid-argument", message, remedy)
 
 
+def _library_path() -> str:
+    """A wheel for one platform carries its own."""
+    carried = os.path.join(os.path.dirname(__file__), _SONAME)
+    return os.environ.get("GDRCLIENT_LIBRARY") or (carried if os.path.exists(carried) else _SONAME)
+
+
 @functools.cache
 def functions() -> dict[str, Any]:
     found = {}
     try:
-        library = ctypes.CDLL(os.environ.get("GDRCLIENT_LIBRARY", "libgdrclient.so.1"))
+        library = ctypes.CDLL(_library_path())
         for signature, names in _SIGNATURES.items():
             for name in names.split():
                 function: Any = library[f"gdrclient_{name}"]

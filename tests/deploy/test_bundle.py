@@ -1,0 +1,98 @@
+"""The tarball and the wheel, for a user with no root and no compiler."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from support import SOURCE, clean_environment, need_programs, need_root
+from support.roots import built, make_oldest, sysroot
+
+SHARE = """
+    export GDRD_KEY=$(gdrctl keygen)
+    gdrd --user 2>/dev/null &
+    trap "kill $!" EXIT
+    for try in $(seq 600); do gdrctl ls >/dev/null 2>&1 && break; sleep 0.1; done
+    gdrctl doctor --fail-on never
+    echo shared bytes | gdrctl put greeting - --host
+    gdrctl get greeting
+"""
+
+
+def unpack(machine, into):
+    into.mkdir()
+    archive = built(f"gdrd-*-linux-{machine}.tar.gz")
+    subprocess.run(["tar", "-C", into, "-xf", archive, "--strip-components=1"], check=True)
+    return into
+
+
+def share(script, prefix=(), **env):
+    command = [*prefix, "/bin/sh", "-ec", script]
+    said = subprocess.check_output(command, env=clean_environment(**env), text=True, timeout=300)
+    assert re.search(r"^Node +\S+, Linux", said, re.M) and "\nshared bytes\n" in said
+    return said
+
+
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
+def test_everything_needs_only_glibc_2_28(folder, machine):
+    tree = unpack(machine, folder / "tree")
+    files = [*tree.glob("bin/*"), *tree.glob("libexec/gdrd/*"), tree / "lib/libgdrclient.so.1"]
+    assert len(files) == 6
+    for file in files:
+        said = subprocess.check_output(["readelf", "-hdV", file], text=True)
+        assert {"x86_64": "X86-64", "aarch64": "AArch64"}[machine] in said and "PATH" not in said
+        needed = set(re.findall(r"NEEDED.*\[(.*?)[.-]", said))
+        assert needed <= {"libc", "libm", "libdl", "libpthread", "ld"}
+        assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", said))) <= 28
+
+
+def test_an_ordinary_user_in_the_oldest_image(folder):
+    need_root()
+    root = make_oldest(folder / "root")
+    unpack("x86_64", root / "tmp/any folder")
+    enter = f"""
+        for folder in proc sys dev; do mount --rbind /$folder {root}/$folder; done
+        exec chroot --userspec=1234:1234 {root} "$@"
+    """
+    prefix = ["unshare", "--mount", "sh", "-ec", enter, "-"]
+    share(f'PATH="/tmp/any folder/bin:/bin"; {SHARE}', prefix, XDG_RUNTIME_DIR=None)
+
+
+def test_aarch64_under_emulation(folder):
+    need_programs("qemu-aarch64")
+    tree = unpack("aarch64", folder / "tree")
+    emulate = f"exec qemu-aarch64 -L {sysroot('aarch64')}"
+    (folder / "path").mkdir()
+    # gdrd looks for a helper beside itself first.
+    for script, program in (
+        ("path/gdrd", "bin/gdrd"),
+        ("path/gdrctl", "bin/gdrctl"),
+        ("tree/bin/gdrd-probe", "libexec/gdrd/gdrd-probe"),
+    ):
+        (folder / script).write_text(f'#!/bin/sh\n{emulate} {tree / program} "$@"\n')
+        (folder / script).chmod(0o755)
+    share(f"PATH={folder}/path:$PATH; {SHARE}", GDRD_SOCKET=None, XDG_RUNTIME_DIR=folder)
+
+
+def test_pkg_config_follows_the_folder(folder):
+    tree = unpack("x86_64", folder / "tree")
+    build = f"cc -o {folder}/importer {SOURCE}/client/examples/importer.c"
+    env = clean_environment(PKG_CONFIG_PATH=tree / "lib/pkgconfig", LD_LIBRARY_PATH=tree / "lib")
+    subprocess.run(
+        f"{build} $(pkg-config --cflags --libs gdrclient)", shell=True, env=env, check=True
+    )
+    assert str(tree) in subprocess.check_output(["ldd", folder / "importer"], env=env, text=True)
+
+
+def test_the_wheel_carries_the_library_and_the_programs(folder):
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--target"]
+    subprocess.run([*install, folder / "site", built("gdrclient-*_x86_64.whl")], check=True)
+    read = "import gdrclient; print(gdrclient.Client().attach('greeting').read(0, 6))"
+    said = share(
+        f'PATH={folder}/site/bin:$PATH; {SHARE} {sys.executable} -c "{read}"',
+        PYTHONPATH=folder / "site",
+        GDRCLIENT_LIBRARY=None,
+        XDG_RUNTIME_DIR=folder,
+    )
+    assert said.endswith("bytearray(b'shared')\n")

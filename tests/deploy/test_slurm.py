@@ -115,8 +115,10 @@ def test_the_prolog_leaves_alone(slurm):
 
 def test_a_job_runs_and_is_told_when_gdrd_is_away(slurm):
     slurm.run("systemctl stop gdrd.socket gdrd-admin.socket")
-    assert slurm.as_user("srun --gpus=1 echo ran") == "ran"
-    assert "runs without NIC settings" in slurm.errors
+    said = slurm.as_user("srun --gpus=1 echo ran")
+    assert (
+        "runs without NIC settings" in said and "cannot reach gdrd" in said and said.endswith("ran")
+    )
     eventually(lambda: slurm.slurm_state() == IDLE, "the epilog has not drained the node")
     assert "cannot free the exports" in slurm.run("journalctl -t gdrd-epilog")
 

@@ -44,11 +44,11 @@ def need_root():
         cannot_run("it needs root")
 
 
-def eventually(condition, what, seconds=60):
+def eventually(condition, what, seconds=60, pause=0.02):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
 
 

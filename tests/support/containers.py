@@ -12,6 +12,7 @@ from pathlib import Path
 from support import BUILD, IS_SANITIZED, SOURCE, cannot_run, clean_environment, eventually
 from support.programs import AGENT, Agent
 
+CGROUPS = Path("/sys/fs/cgroup")
 BUILD_INSIDE = "/gdrd"
 SYSTEM_FOLDERS = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/sys"]
 
@@ -20,7 +21,8 @@ class CgroupBox:
     """A cgroup subtree that those started in it see as the root, so that tests can use the paths
     of real runtimes without touching the host's."""
 
-    def __init__(self):
+    def __init__(self, old_controllers=()):
+        """It has a subtree too for those of `old_controllers` that are mounted as cgroup v1."""
         mounts = subprocess.run(["findmnt", "-nt", "cgroup2", "-o", "TARGET"], capture_output=True)
         if not mounts.stdout:
             cannot_run("cgroup v2 is not mounted")
@@ -29,16 +31,23 @@ class CgroupBox:
             self.path.mkdir()
         except OSError as error:
             cannot_run(f"cannot make a cgroup: {error}")
+        self.old_controllers = [c for c in old_controllers if (CGROUPS / c / "tasks").exists()]
+        for controller in self.old_controllers:
+            own = CGROUPS / controller / self.path.name
+            own.mkdir()
+            for name in ("cpuset.cpus", "cpuset.mems") if controller == "cpuset" else ():
+                (own / name).write_text((own.parent / name).read_text())
         self.prefix = [SOURCE / "tests/support/enter-cgroup-box", self.path]
 
     def remove(self):
-        def is_gone():
-            for folder, _, _ in os.walk(self.path, topdown=False):
+        def is_gone(path):
+            for folder, _, _ in os.walk(path, topdown=False):
                 with contextlib.suppress(OSError):
                     os.rmdir(folder)
-            return not self.path.exists()
+            return not path.exists()
 
-        eventually(is_gone, "the test's cgroups are empty")
+        paths = [self.path, *(CGROUPS / name / self.path.name for name in self.old_controllers)]
+        eventually(lambda: all(map(is_gone, paths)), "the test's cgroups are empty")
 
 
 def docker_cgroup():

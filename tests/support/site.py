@@ -1,6 +1,7 @@
 """A machine with the packages, podman and Slurm, and two stand-in GPUs with a NIC each."""
 
 import shutil
+import subprocess
 
 from support import BUILD, SOURCE, eventually
 from support.drivers import STANDIN_FOLDER
@@ -9,6 +10,8 @@ from support.nodes import Node
 from support.roots import debian_11, make_oldest
 
 SHOW_THE_NODE = """
+    mount -o remount,rw /sys
+    mkdir -p /sys/module
     for folder in class bus module; do
         mount -t tmpfs -o mode=755 none /sys/$folder
         ln -s /site/node/sys/$folder/* /sys/$folder
@@ -64,7 +67,7 @@ class Site(Machine):
         (folder / "standin").mkdir()
         for library in (BUILD / STANDIN_FOLDER).glob("*.so.1"):
             shutil.copy(library, folder / "standin")
-        shutil.copytree(debian_11(), folder / "debian-11", symlinks=True)
+        subprocess.run(["cp", "-a", debian_11(), folder], check=True)
         make_oldest(folder / "glibc-2.28")
         self.folder = folder
         super().__init__(cleanup, {"/site": folder})
@@ -86,18 +89,22 @@ class Site(Machine):
         manual = (SOURCE / "docs/slurm.md").read_text().split("```")[1].partition("\n")[2]
         self.write("/etc/slurm/slurm.conf", SLURM_CONF + manual)
         self.write("/etc/slurm/gres.conf", "Name=gpu File=/dev/nvidia[0-1] Flags=nvidia_gpu_env\n")
-        self.write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v2\n")
+        # Slurm refuses cgroup v2 on a kernel that also has v1 in use.
+        if self.has_old_cgroups:
+            self.run("mkdir -p /run/v1/freezer; mount -t cgroup -o freezer none /run/v1/freezer")
+            self.write(
+                "/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\nCgroupMountpoint=/run/v1\n"
+            )
         self.write("/etc/containers/containers.conf", CONTAINERS_CONF)
         self.write(
             "/etc/containers/storage.conf",
             '[storage]\ndriver = "vfs"\n'
             'runroot = "/run/containers"\ngraphroot = "/var/lib/containers"\n',
         )
-        # Slurm finds no address on a host that has only 127.0.0.1.
-        self.write(
-            "/etc/systemd/network/lo.network", "[Match]\nName=lo\n[Network]\nAddress=192.0.2.1/32\n"
-        )
-        self.run("echo 127.0.0.1 localhost node >/etc/hosts; systemctl start systemd-networkd")
+        self.run("echo 127.0.0.1 localhost node >/etc/hosts; hostname node")
+        # Slurm resolves no address on a host that has only 127.0.0.1.
+        address = ["ip", "address", "add", "127.0.0.2/8", "dev", "lo"]
+        subprocess.run(["nsenter", "--net", f"--target={self.init}", *address], check=True)
 
     def slurm_state(self):
         said = self.run("sinfo --noheader --Node --format '%T|%E' || true")

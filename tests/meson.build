@@ -52,7 +52,7 @@ workloads = [
   ),
 ]
 
-suites = ['integration', 'gpu']
+suites = ['integration', 'gpu', 'compat']
 if get_option('fuzz')
   suites += 'fuzz'
   extra_sources = {

@@ -3,13 +3,12 @@
 import json
 import os
 import signal
-import socket
 import time
 
 import pytest
 
 from support import HOST, eventually
-from support.manager import hold
+from support.manager import hold, parcel
 from support.varlink import memfd, publish, publish_request
 
 BROKER = "io.gdrd.broker."
@@ -19,15 +18,6 @@ PAGE = os.sysconf("SC_PAGESIZE")
 
 def owned_exports(daemon):
     return [export | {"importers": []} for export in daemon.json("ls", "--all")["exports"]]
-
-
-def parcel(*fds):
-    kept, sender = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
-    with sender:
-        socket.send_fds(sender, [b"."], fds)
-    for fd in fds:
-        os.close(fd)
-    return hold(kept.detach())
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])

@@ -2,7 +2,8 @@
 
 import pytest
 
-from support.nodes import unpack_snapshot
+from support import SOURCE
+from support.packed_snapshot import unpack_snapshot
 from support.programs import gdrctl, gdrctl_json
 
 IN_A_RACK = {"fabric": True, "fabric_create": "CUDA_SUCCESS", "fabric_state": 3, "clique": 1} | {
@@ -83,7 +84,7 @@ def test_dev_char_links(rack):
 
 
 def test_a_real_h100(folder):
-    root = unpack_snapshot("h100-guest", folder)
+    root = unpack_snapshot(SOURCE / "tests/fixtures/h100-guest.json", folder / "saved")
     for command in ("doctor", "check"):
         answer = gdrctl_json("--root", root, command, status=0)
         assert (answer["driver"]["flavour"], answer["driver"]["dmabuf"]) == ("open", True)

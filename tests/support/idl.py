@@ -27,8 +27,12 @@ def parse_type(tokens):
 
 @functools.cache
 def interface(name):
+    return parse_interface(name, (SOURCE / f"proto/{name}.varlink").read_text())
+
+
+def parse_interface(name, text):
     """Maps (keyword, name) to a type; for a method, to its input and output."""
-    text = re.sub(r"#.*", "", (SOURCE / f"proto/{name}.varlink").read_text())
+    text = re.sub(r"#.*", "", text)
     tokens = re.findall(r"\[string\]|\[\]|->|[\w.]+|\S", text)
     assert tokens[:2] == ["interface", name]
     del tokens[:2]

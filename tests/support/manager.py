@@ -22,6 +22,15 @@ def hold(fd):
     return held
 
 
+def parcel(*fds):
+    kept, sender = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+    with sender:
+        socket.send_fds(sender, [b"."], fds)
+    for fd in fds:
+        os.close(fd)
+    return hold(kept.detach())
+
+
 def listen(path):
     path.parent.mkdir(exist_ok=True)
     listener = socket.socket(socket.AF_UNIX)

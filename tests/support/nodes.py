@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 
-from support import SOURCE
 from support.programs import gdrctl_json
 
 GPU_ID, CX7, CX6, EFA = (0x10DE, 0x2330), (0x15B3, 0x1021), (0x15B3, 0x101D), (0x1D0F, 0xEFA1)
@@ -262,17 +261,3 @@ class Node:
 
     def alarms(self, *words, **options):
         return {c: s for c, s in self.severities(*words, **options).items() if s != "info"}
-
-
-def unpack_snapshot(name, folder):
-    """Fixtures are one JSON file each, since a snapshot has links that lead nowhere."""
-    for path, entry in json.loads((SOURCE / f"tests/fixtures/{name}.json").read_text()).items():
-        file = folder / name / path
-        file.parent.mkdir(parents=True, exist_ok=True)
-        if "target" in entry:
-            file.symlink_to(entry["target"])
-        elif "hex" in entry:
-            file.write_bytes(bytes.fromhex(entry["hex"]).ljust(entry["size"], b"\0"))
-        else:
-            file.write_text(entry["text"])
-    return folder / name

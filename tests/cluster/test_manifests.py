@@ -1,0 +1,148 @@
+"""The DaemonSet and the examples. The GPUs are stand-ins, and there is no driver for resource
+claims, so pods run without theirs once the API server has accepted them whole."""
+
+import json
+
+import pytest
+
+from support import BUILD, SOURCE
+from support.drivers import GPU_A, GPU_B, PCI_A, PCI_B, STANDIN_FOLDER
+
+MANIFESTS = SOURCE / "packaging/kubernetes"
+EXAMPLES = ["check", "sidecar", "shared-gpu", "compute-domain", "copy"]
+KUBECTL = "kubectl -n gdrd-example"
+IN_GDRD = "kubectl -n gdrd exec ds/gdrd --"
+GPUS = f"{GPU_A} {PCI_A};{GPU_B} {PCI_B}"
+LABELS = "/etc/kubernetes/node-feature-discovery/features.d/gdrd"
+
+DRIVER_ARRIVES = f"""
+    mkdir -p /run/driver/usr/lib64 /run/driver/usr/bin /run/driver/dev /run/nvidia/driver
+    cp {BUILD / STANDIN_FOLDER}/*.so.1 /run/driver/usr/lib64
+    touch /run/driver/usr/bin/nvidia-smi /run/driver/dev/nvidia0 /run/driver/dev/nvidia1
+    mount --rbind /run/driver /run/nvidia/driver
+"""
+
+
+def render(cluster, name):
+    """Leaves out the ComputeDomain, whose definition is NVIDIA's."""
+    documents = cluster.run(f"kubectl kustomize {MANIFESTS / name}").split("\n---\n")
+    known = [text for text in documents if "kind: ComputeDomain" not in text]
+    return [
+        json.loads(cluster.run("kubectl create --dry-run=client -o json -f -", t)) for t in known
+    ]
+
+
+def create(cluster, items, *options):
+    listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+    return cluster.run(f"kubectl create --validate=strict {' '.join(options)} -f -", listing)
+
+
+def adapt(pod, image, **env):
+    pod.pop("resourceClaims", None)
+    for container in pod.get("initContainers", []) + pod["containers"]:
+        container |= {"image": f"localhost/{image}:test", "imagePullPolicy": "Never"}
+        container.get("resources", {}).pop("claims", None)
+        container.setdefault("env", []).extend({"name": k, "value": v} for k, v in env.items())
+
+
+def gdrctl(cluster, words):
+    return json.loads(cluster.run(f"{IN_GDRD} gdrctl {words} --json"))
+
+
+def await_gdrd(cluster):
+    cluster.until(lambda: " 1/1 " in cluster.run("kubectl -n gdrd get pods"), "gdrd is ready")
+
+
+@pytest.fixture(scope="module")
+def node(cluster):
+    """Has gdrd, which started before the driver."""
+    cluster.run("kubectl label node node feature.node.kubernetes.io/pci-10de.present=true")
+    capacity = json.dumps({"status": {"capacity": {"nvidia.com/gpu": "2"}}})
+    cluster.run(f"kubectl patch node node --subresource=status -p '{capacity}'")
+    items = render(cluster, "base")
+    gpus = f"{GPU_A} {PCI_A} minor=0;{GPU_B} {PCI_B} minor=1"
+    adapt(items[-1]["spec"]["template"]["spec"], "gdrd", STANDIN_GPUS=gpus)
+    create(cluster, items + render(cluster, "examples/socket"))
+    await_gdrd(cluster)
+    assert gdrctl(cluster, "topo")["gpus"] == []
+    cluster.run(DRIVER_ARRIVES)
+
+    def has_gpus():
+        return [gpu["shareable"] for gpu in gdrctl(cluster, "topo")["gpus"]] == [True, True]
+
+    cluster.until(has_gpus, "gdrd finds the driver by itself")
+    cluster.run(
+        f"{KUBECTL} create secret generic gdrd-key --from-literal=key=$({IN_GDRD} gdrctl keygen)"
+    )
+    return cluster
+
+
+@pytest.fixture
+def start(node):
+    def start(example, **gpu_of_pod):
+        pods = [item for item in render(node, f"examples/{example}") if item["kind"] == "Pod"]
+        for pod in pods:
+            gpu = gpu_of_pod.get(pod["metadata"]["name"], GPU_A)
+            adapt(pod["spec"], "workload", STANDIN_GPUS=GPUS, STANDIN_OPENABLE=gpu)
+        create(node, pods)
+
+    yield start
+    node.run(f"{KUBECTL} delete pods --all")
+
+
+def output(node, pod, container):
+    def phase():
+        return node.get(f"-n gdrd-example pod {pod}")["status"]["phase"]
+
+    node.until(lambda: phase() in ("Succeeded", "Failed"), f"{pod} has ended")
+    assert phase() == "Succeeded", node.run(
+        f"{KUBECTL} logs {pod} --all-containers --ignore-errors"
+    )
+    return node.run(f"{KUBECTL} logs {pod} -c {container}")
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_the_api_server_accepts_it_at_the_restricted_level(node, example):
+    assert "Warning" not in create(node, render(node, f"examples/{example}"), "--dry-run=server")
+
+
+def test_gdrd_has_few_privileges_and_writes_its_files(node):
+    status = node.run("cat /proc/$(pgrep -x gdrd)/status")
+    assert "CapPrm:\t0000000000200000" in status and "NoNewPrivs:\t1" in status
+    assert node.run("stat -c %a /run/gdrd-admin") == "700"
+    assert "\ngdrd.io/gpudirect=" in node.run(f"cat {LABELS}")
+    assert "gdrd_build_info" in node.run("cat /var/lib/gdrd/gdrd.prom")
+
+
+def test_check(node, start):
+    start("check")
+    assert GPU_A in output(node, "checked-job", "job")
+
+
+def test_sidecar(node, start):
+    start("sidecar")
+    assert output(node, "sidecar", "importer") == "Hello from the GPU"
+
+
+def test_copy(node, start):
+    start("copy", importer=GPU_B)
+    assert output(node, "importer", "main") == "Hello from the GPU by copy"
+
+
+def test_shared_gpu_and_what_a_pod_owns(node, start):
+    start("shared-gpu")
+    assert output(node, "importer", "main") == "Hello from the GPU by fd"
+    uid = node.get("-n gdrd-example pod publisher")["metadata"]["uid"]
+    node.run(f"{KUBECTL} exec publisher -- sh -c 'echo x | env -u GDRD_KEY gdrctl put own -'")
+    exports = gdrctl(node, f"ls --publisher pod:{uid}")["exports"]
+    assert {export["name"] for export in exports} == {"greeting", "own"}
+    node.run(f"{KUBECTL} delete pod publisher")
+    node.until(lambda: not gdrctl(node, "ls --all")["exports"], "they end with the pod")
+
+
+def test_a_new_gdrd_has_no_exports_and_pods_still_reach_it(node, start):
+    start("shared-gpu")
+    output(node, "importer", "main")
+    node.run("kubectl -n gdrd delete pods --all")
+    await_gdrd(node)
+    assert "No exports" in node.run(f"{KUBECTL} exec publisher -- gdrctl ls")

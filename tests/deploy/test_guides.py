@@ -1,0 +1,56 @@
+"""The commands of the guides and the README, as they are written."""
+
+import json
+import re
+
+import pytest
+
+from support import SOURCE
+
+# The GPU's own CDI device, for the stand-in.
+NVIDIA_DEVICE = {
+    "cdiVersion": "0.3.0",
+    "kind": "nvidia.com/gpu",
+    "devices": [{"name": "0", "containerEdits": {}}],
+}
+
+
+def blocks(path, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (SOURCE / path).read_text(), re.M | re.S)
+
+
+@pytest.fixture(scope="module")
+def reader(site):
+    """Has what the guides take for granted."""
+    gpu = site.node.gpus[0]
+    mounts = [
+        {
+            "hostPath": "/site/standin/libcuda.so.1",
+            "containerPath": "/usr/lib/libcuda.so.1",
+            "options": ["bind"],
+        }
+    ]
+    NVIDIA_DEVICE["devices"][0]["containerEdits"] = {
+        "env": [f"STANDIN_GPUS={gpu.uuid} {gpu.address}"],
+        "mounts": mounts,
+    }
+    site.write("/etc/cdi/nvidia.json", json.dumps(NVIDIA_DEVICE))
+    site.write("/root/job.log", "Call to ibv_reg_mr failed with error Cannot allocate memory")
+    site.run("head -c 3000000 /dev/urandom >model.bin")
+    glibc = "usr/lib/x86_64-linux-gnu/{ld-*,libc.so*,libdl.so*,libpthread.so*}"
+    site.run(f"cd /; tar -c bin lib lib64 usr/lib64 usr/bin/true {glibc} | podman import - image")
+    yield site
+    site.run("rm -f /etc/gdrd/gdrd.conf.d/*; gdrctl reload")
+
+
+@pytest.mark.parametrize(
+    ("guide", "results"),
+    [
+        ("diagnose", ["No errors or warnings", "memlock", "passed"]),
+        ("ranks", ["\nmlx5_0:1\n", "\nmlx5_1:1\n", "\n=mlx5_0:1,mlx5_1:1"]),
+        ("share", ["Published 'weights'", " in GPU-", "in the space key:"]),
+    ],
+)
+def test_guide(reader, guide, results):
+    said = reader.run("IMAGE=image\n" + "".join(blocks(f"docs/guides/{guide}.md", "sh")))
+    assert [result for result in results if result not in said] == [], said

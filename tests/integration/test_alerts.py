@@ -1,0 +1,55 @@
+"""The alert rules, under promtool, on the metrics that gdrd really gives."""
+
+import json
+import re
+import subprocess
+
+from support import SOURCE, eventually, need_programs
+
+RULES = SOURCE / "packaging/prometheus/alerts.yaml"
+
+
+def assert_firing(folder, before, after, expected, file_time="0+60x40"):
+    """The metrics change after 20 minutes, and the alerts are looked at after 20 more."""
+    need_programs("promtool")
+    before, after = (dict(re.findall(r"^(gdrd_.*) (\d+)$", text, re.M)) for text in (before, after))
+    series = [{"series": 'node_textfile_mtime_seconds{file="/x/gdrd.prom"}', "values": file_time}]
+    for name in before | after:
+        halves = (
+            f"{h[name]}+0x{n}" if name in h else f"_x{n + 1}"
+            for h, n in ((before, 19), (after, 20))
+        )
+        series.append({"series": name, "values": " ".join(halves)})
+    firing = {
+        "expr": 'group by (alertname) (last_over_time(ALERTS{alertstate="firing"}[20m]))',
+        "eval_time": "40m",
+        "exp_samples": [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in expected],
+    }
+    test = {"interval": "1m", "input_series": series, "promql_expr_test": [firing]}
+    (folder / "test.json").write_text(json.dumps({"rule_files": [str(RULES)], "tests": [test]}))
+    subprocess.run(["promtool", "test", "rules", folder / "test.json"], check=True)
+
+
+def test_a_healthy_node_fires_none_and_each_fault_its_own(node, start_daemon, configure, folder):
+    node.add_rails(2)
+    daemon = start_daemon("--root", node.save(), *configure(""))
+    daemon.json("topo")
+    healthy = daemon.gdrctl("metrics").text
+    assert_firing(folder, healthy, healthy, [])
+    assert_firing(folder, healthy, healthy, ["GdrdDown"], file_time="0+0x40")
+
+    node.set_port("mlx5_1", "down")
+    configure("Exports = 0\nExpectedNics = 3")
+    daemon.gdrctl("reload")
+    daemon.gdrctl("put", "x", "-", "--host", status=1)
+    configure("a mistake")
+    daemon.gdrctl("reload", status=2)
+    faults = ["GdrdError", "GdrdWarning", "GdrdLimitReached", "GdrdConfigurationInvalid"]
+    assert_firing(folder, healthy, daemon.gdrctl("metrics").text, faults)
+
+
+def test_a_node_that_cannot_be_read(start_daemon, configure, folder):
+    file = folder / "gdrd.prom"
+    start_daemon("--probe-socket", folder / "absent", *configure(f"MetricsFile = {file}"))
+    eventually(file.exists, "the file is there")
+    assert_firing(folder, file.read_text(), file.read_text(), ["GdrdCannotScan"])

@@ -1,0 +1,25 @@
+"""The library's ABI, as libabigail describes it."""
+
+import shutil
+import subprocess
+
+from support import BUILD, SOURCE, need_programs
+
+
+def dump_abi(file, scratch):
+    """Only the types of the public header, which abidw finds by having it in a folder alone."""
+    need_programs("abidw")
+    (scratch / "public").mkdir(exist_ok=True)
+    shutil.copy(SOURCE / "client/lib/gdrclient.h", scratch / "public")
+    command = ["abidw", "--headers-dir", scratch / "public", "--drop-private-types"]
+    command += ["--exported-interfaces-only", "--no-corpus-path", "--no-comp-dir-path"]
+    command += ["--no-show-locs", "--no-elf-needed", "--no-architecture", "--out-file", file]
+    subprocess.run([*command, BUILD / "client/libgdrclient.so.1"], check=True)
+    assert "<enumerator" in file.read_text(), "the build has no debugging information"
+    return file
+
+
+def abi_breaks(saved, scratch):
+    command = ["abidiff", "--no-added-syms", saved, dump_abi(scratch / "now.abi", scratch)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    return done.stdout + done.stderr if done.returncode else ""

@@ -1,0 +1,91 @@
+"""What a program can have been written against, beside the ABI and Varlink, as lists of names."""
+
+import inspect
+import re
+import subprocess
+
+from support import BUILD, SOURCE
+from support.programs import gdrctl, gdrctl_json
+
+NODE_COMMANDS = [["status"], ["topo"], ["doctor"], ["check"], ["explain"], ["env", "ucx"]]
+LOG = (SOURCE / "packaging/example/job.log").read_bytes()
+
+
+def options_in(text):
+    return re.findall(r"--[a-z][a-z-]+", text)
+
+
+def command_line():
+    overview = gdrctl("--help").text
+    yield from (f"gdrctl {option}" for option in re.findall(r"^  (--[a-z-]+)", overview, re.M))
+    for command in re.findall(r"^  ([a-z]+) ", overview, re.M):
+        yield f"gdrctl {command}"
+        own = re.findall(r"^  (--[a-z-]+)", gdrctl(command, "--help").text, re.M)
+        yield from (f"gdrctl {command} {option}" for option in own)
+    text = subprocess.check_output([BUILD / "gdrd", "--help"], text=True)
+    yield from (f"gdrd {option}" for option in options_in(text))
+
+
+def json_keys(value, path):
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield f"{path}.{key}"
+            yield from json_keys(item, f"{path}.{key}")
+    elif isinstance(value, list):
+        for item in value:
+            yield from json_keys(item, f"{path}[]")
+
+
+def json_answers(snapshot, daemon):
+    for words in NODE_COMMANDS:
+        yield from json_keys(gdrctl_json("--root", snapshot, *words, stdin=LOG), words[0])
+    for words in (
+        "put x - --host",
+        "get x",
+        "route x",
+        "ls",
+        "ls --all",
+        "rm x",
+        "keygen",
+        "get y",
+    ):
+        yield from json_keys(daemon.json(*words.split(), stdin=b"x"), words)
+    yield from json_keys(daemon.json("status")["service"], "status.service")
+
+
+def python_names():
+    """With the position of each parameter that has one."""
+    import gdrclient
+
+    for name in gdrclient.__all__:
+        yield name
+        item = getattr(gdrclient, name)
+        members = vars(item) if inspect.isclass(item) else {}
+        for member, value in members.items():
+            if member.startswith("_") and member != "__init__":
+                continue
+            yield f"{name}.{member}"
+            parameters = inspect.signature(value).parameters if inspect.isfunction(value) else {}
+            for position, parameter in enumerate(parameters.values()):
+                place = "keyword" if parameter.kind == parameter.KEYWORD_ONLY else position
+                yield f"{name}.{member}({parameter.name}: {place})"
+    # It cannot be imported without PyTorch.
+    source = (SOURCE / "client/python/gdrclient/torch.py").read_text()
+    yield from (f"torch.{name}" for name in re.findall(r"^def ([a-z]\w*)", source, re.M))
+
+
+def found_in(path, pattern):
+    return re.findall(pattern, (SOURCE / path).read_text(), re.M)
+
+
+def describe_surface(snapshot, daemon):
+    surface = {
+        "command line": command_line(),
+        "JSON keys": json_answers(snapshot, daemon),
+        "finding codes": found_in("proto/finding_codes.h", r'F\(\w+, "([\w-]+)"\)'),
+        "error codes": found_in("docs/library.md", r"^\| (`[\w-]+`.*? \| `E\w+` \| \d) \|"),
+        "constants": found_in("client/lib/gdrclient.h", r"^#define (GDRCLIENT_\w+ .*)"),
+        "metrics": re.findall(r"^# TYPE (.*)", gdrctl("--root", snapshot, "metrics").text, re.M),
+        "Python": python_names(),
+    }
+    return {kind: sorted(set(names)) for kind, names in surface.items()}

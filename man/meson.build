@@ -1,3 +1,4 @@
+man_pages = []
 scdoc = find_program('scdoc', required: get_option('man'), native: true)
 if not scdoc.found()
   subdir_done()
@@ -15,7 +16,7 @@ foreach page, described : pages
     page + '.txt', input: [page + '.scd', described], output: page + '.txt',
     command: [find_program('fill_page.py'), '@INPUT@'], capture: true,
   )
-  custom_target(
+  man_pages += custom_target(
     page, input: text, output: page, command: scdoc, feed: true, capture: true,
     install: true, install_dir: get_option('mandir') / 'man' + page.split('.')[-1],
   )

@@ -77,9 +77,11 @@ foreach suite : suites
     env: {
       'GDRD_TEST_BUILD': meson.project_build_root(),
       'GDRD_TEST_SANITIZED': get_option('b_sanitize') == 'none' ? '0' : '1',
+      # Most tests wait more than they compute.
+      'GDRD_TEST_WORKERS': '3',
       'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1',
     },
-    depends: programs + examples + standins + workloads,
+    depends: programs + examples + standins + workloads + man_pages,
     suite: suite,
     timeout: 3600,
   )

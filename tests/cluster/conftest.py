@@ -85,10 +85,9 @@ class Cluster:
 
     def until(self, condition, what):
         try:
-            return eventually(condition, what, seconds=120, pause=0.5)
+            return eventually(condition, what, seconds=180, pause=0.5)
         except AssertionError:
             print(self.run("kubectl get pods -A; kubectl get events -A | tail -20"))
-            print(self.run(f"tail -n 5 {self.folder}/*.log"))
             raise
 
 

@@ -16,7 +16,7 @@ GPUS = f"{GPU_A} {PCI_A};{GPU_B} {PCI_B}"
 LABELS = "/etc/kubernetes/node-feature-discovery/features.d/gdrd"
 
 DRIVER_ARRIVES = f"""
-    mkdir -p /run/driver/usr/lib64 /run/driver/usr/bin /run/driver/dev /run/nvidia/driver
+    mkdir -p /run/driver/usr/lib64 /run/driver/usr/bin /run/driver/dev/nvidia-caps /run/nvidia/driver
     cp {BUILD / STANDIN_FOLDER}/*.so.1 /run/driver/usr/lib64
     touch /run/driver/usr/bin/nvidia-smi /run/driver/dev/nvidia0 /run/driver/dev/nvidia1
     mount --rbind /run/driver /run/nvidia/driver
@@ -65,12 +65,14 @@ def node(cluster):
     create(cluster, items + render(cluster, "examples/socket"))
     await_gdrd(cluster)
     assert gdrctl(cluster, "topo")["gpus"] == []
+    cluster.run(f"{IN_GDRD} mkdir /dev/nvidia-caps")
     cluster.run(DRIVER_ARRIVES)
 
     def has_gpus():
         return [gpu["shareable"] for gpu in gdrctl(cluster, "topo")["gpus"]] == [True, True]
 
     cluster.until(has_gpus, "gdrd finds the driver by itself")
+    cluster.run(f"{IN_GDRD} test -L /dev/nvidia-caps")
     cluster.run(
         f"{KUBECTL} create secret generic gdrd-key --from-literal=key=$({IN_GDRD} gdrctl keygen)"
     )

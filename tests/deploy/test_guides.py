@@ -1,11 +1,11 @@
-"""The commands of the guides and the README, as they are written."""
+"""The commands of the guides, as they are written."""
 
 import json
 import re
 
 import pytest
 
-from support import SOURCE
+from support import code_blocks
 
 # The GPU's own CDI device, for the stand-in.
 NVIDIA_DEVICE = {
@@ -13,10 +13,6 @@ NVIDIA_DEVICE = {
     "kind": "nvidia.com/gpu",
     "devices": [{"name": "0", "containerEdits": {}}],
 }
-
-
-def blocks(path, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (SOURCE / path).read_text(), re.M | re.S)
 
 
 @pytest.fixture(scope="module")
@@ -52,5 +48,13 @@ def reader(site):
     ],
 )
 def test_guide(reader, guide, results):
-    said = reader.run("IMAGE=image\n" + "".join(blocks(f"docs/guides/{guide}.md", "sh")))
+    start = "IMAGE=image; set +e; trap 'echo \"FAILED $BASH_COMMAND\"' ERR\n"
+    said = reader.run(start + "".join(code_blocks(f"docs/guides/{guide}.md", "sh")))
+    # The machine cannot raise its memlock limit, and the check is right to say so.
+    allowed = (
+        ["srun --gpus=1 gdrctl check"]
+        if "1 error, 0 warnings" in said and "[memlock-low]" in said
+        else []
+    )
+    assert re.findall("^FAILED (.*)", said, re.M) == allowed, said
     assert [result for result in results if result not in said] == [], said

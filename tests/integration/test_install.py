@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from support import BUILD, IS_SANITIZED, SOURCE, clean_environment
+from support import BUILD, IS_SANITIZED, SOURCE, clean_environment, code_blocks
 from support.programs import gdrctl_json
 
 pytestmark = pytest.mark.skipif(IS_SANITIZED, reason="a sanitized build is not for installing")
@@ -66,3 +66,21 @@ def test_try_says_which_memory_it_shares(driver, has_gpu):
     env = clean_environment(**driver.environment(), CUDA_VISIBLE_DEVICES="0" if has_gpu else "")
     said = output(SOURCE / "packaging/try", BUILD, env=env)
     assert f"of {'GPU' if has_gpu else 'host'} memory with no copy, and every byte is right" in said
+
+
+def test_the_readme_s_c_runs(installed, folder, daemon, driver):
+    (folder / "readme.c").write_text(f"""
+        #include <gdrclient.h>
+        int main(void) {{
+            gdrclient *client;
+            gdrclient_buffer *buffer;
+            gdrclient_error *error;
+            size_t size = 100;
+            {code_blocks("README.md", "c")[0]}
+            return error || gdrclient_buffer_route(buffer) != GDRCLIENT_ROUTE_FD;
+        }}""")
+    library = next(installed.rglob("libgdrclient.so.1"))
+    flags = [f"-I{installed}/include", library, f"-Wl,-rpath,{library.parent}"]
+    output("cc", "-o", folder / "readme", folder / "readme.c", *flags)
+    env = clean_environment(**daemon.env, **driver.environment())
+    assert subprocess.run(folder / "readme", env=env).returncode == 0

@@ -3,6 +3,7 @@
 import re
 import shlex
 import subprocess
+import textwrap
 
 import pytest
 
@@ -98,3 +99,10 @@ def test_completion(daemon, line, offered):
     if done.returncode == 77:
         cannot_run("bash-completion is not installed")
     assert (done.stdout.split(), done.stderr) == (offered, "")
+
+
+def test_the_readme_shows_what_status_prints(folder):
+    subprocess.run([SOURCE / "packaging/example/write-node", folder / "node"], check=True)
+    printed = gdrctl("--root", folder / "node", "status", status=1).text
+    shown = re.search(r"^    Node .*?\n(?=\S)", (SOURCE / "README.md").read_text(), re.M | re.S)[0]
+    assert textwrap.dedent(shown).strip() == re.sub(r"(?m)^GPU[3-7] .*\n", "", printed).strip()

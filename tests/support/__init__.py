@@ -1,6 +1,7 @@
 """What the tests share: where the build is, and how to wait and skip."""
 
 import os
+import re
 import shutil
 import time
 from pathlib import Path
@@ -56,3 +57,8 @@ def clean_environment(**changes):
     """The caller's own gdrd, key and settings must play no part. None removes a variable."""
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(OWN_VARIABLES)}
     return {k: str(v) for k, v in (inherited | changes).items() if v is not None}
+
+
+def code_blocks(path, language):
+    """Of a page of the manual."""
+    return re.findall(rf"^```{language}\n(.*?)^```", (SOURCE / path).read_text(), re.M | re.S)

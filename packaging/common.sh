@@ -25,6 +25,13 @@ quietly() {
     exit 1
 }
 
+find_conda() {
+    conda=$(command -v micromamba || command -v mamba || command -v conda) && return
+    echo "$0: this needs an old glibc from conda-forge. Put micromamba, mamba or conda on PATH;" \
+        "docs/install.md says where to get one." >&2
+    exit 1
+}
+
 # copy_source FOLDER: without what has been built.
 copy_source() {
     mkdir -p "$1"

@@ -5,7 +5,6 @@
 #include <sys/socket.h>
 
 #define READ_SIZE (4 * KIB)
-/* With less room than the kernel's maximum, it would close the surplus inside recvmsg(). */
 #define FIX_THE_SENDER "Send one JSON object and a NUL for each message; see docs/protocol.md."
 
 static void dispose_fd(FdDisposer *dispose, int fd) {
@@ -114,6 +113,7 @@ static int read_more(Stream *stream, Error *error) {
     if (!text_reserve(input, READ_SIZE))
         return error_set_no_memory(error);
 
+    /* With less room than the kernel's maximum, it would close the surplus inside recvmsg(). */
     union {
         struct cmsghdr alignment;
         char bytes[CMSG_SPACE(KERNEL_FDS_MAX * sizeof(int))];

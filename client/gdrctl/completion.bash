@@ -11,8 +11,8 @@ _gdrctl_listed() {
 }
 
 _gdrctl() {
-    local cur prev words cword command='' operands=0 at
-    _init_completion -n : || return
+    local cur prev words cword split command='' operands=0 at
+    _init_completion -s -n : || return
     local help valued
     help=$("${words[0]}" --help)
     valued=$(sed -n 's/^  \(--[a-z-]*\) [A-Z].*/\1/p' <<<"$help")
@@ -41,7 +41,7 @@ _gdrctl() {
     --space) _gdrctl_offer "$(_gdrctl_listed space ls --all)" ;;
     --publisher) _gdrctl_offer "$(_gdrctl_listed workload ls --all)" ;;
     *)
-        ((at == cword)) || return 0
+        [[ $at == "$cword" && $split != true ]] || return 0
         case $cur:$command:$operands in
         -*) _gdrctl_offer "$(sed -n 's/^  \(--[a-z-]*\).*/\1/p' <<<"$help")" ;;
         *::0) _gdrctl_offer "$(sed -n 's/^  \([a-z][a-z]*\) .*/\1/p' <<<"$help")" ;;

@@ -38,6 +38,8 @@ static void start_minute(evutil_socket_t fd, short what, void *context) {
                  dropped - server->dropped_audit_lines_told);
     server->dropped_audit_lines_told = dropped;
     quotas_start_minute(&server->quotas);
+    if (server->scanner.has_failed && !server->scanner.probe)
+        scanner_refresh(&server->scanner, true);
 }
 
 static void feed_watchdog(evutil_socket_t fd, short what, void *server) {

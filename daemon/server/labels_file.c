@@ -5,7 +5,7 @@
 #include "daemon/server/report_file.h"
 #include "daemon/settings/labels.h"
 
-/* Labels expire, so that a node whose gdrd has gone does not keep them. */
+/* Labels expire, so that a node whose gdrd has gone, or cannot scan it, does not keep them. */
 #define LIFETIME_S 600
 #define RENEWAL_S 120
 
@@ -15,7 +15,7 @@ void labels_file_update(Server *server) {
     bool is_current = server->labels_file.revision == scanner->revision &&
                       server->labels_file.failure == 0 &&
                       labs(now - server->labels_file.written_at) < RENEWAL_S;
-    if (!server->config.labels_file || !scanner->view || is_current)
+    if (!server->config.labels_file || !scanner->view || scanner->has_failed || is_current)
         return;
     struct tm parts;
     char expiry[32];

@@ -172,8 +172,8 @@ void metrics_write(const Server *server, const Entry *sampled, Text *text) {
     begin(&page, "build_info", "The version of gdrd.");
     add(&page, LABELS("version", GDRD_VERSION), 1);
     begin(&page, "node_scanned",
-          "Whether the node has been read, without which its metrics are absent.");
-    add(&page, NULL, view != NULL);
+          "Whether the last scan worked. If not, the node's metrics are old or absent.");
+    add(&page, NULL, view && !server->scanner.has_failed);
     begin(&page, "config_valid", "Whether the last configuration that gdrd read had no mistake.");
     add(&page, NULL, server->config_mistake.length == 0);
     if (view) {

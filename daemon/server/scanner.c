@@ -70,6 +70,7 @@ static void start_what_is_owed(Scanner *scanner) {
 
 static void finish_scan(Scanner *scanner, const Error *failure) {
     helper_free(MOVE(scanner->probe));
+    scanner->has_failed = failure != NULL;
     if (failure) {
         log_line(LOG_LEVEL_WARNING, "%s", failure->message);
         view_free(MOVE(scanner->incoming));
@@ -134,9 +135,11 @@ int scanner_start(Scanner *scanner, Error *error) {
     AUTO_FREE NodeView *view = calloc(1, sizeof *view);
     if (!view)
         return error_set_no_memory(error);
-    if (start_probe(scanner, error) < 0)
+    if (start_probe(scanner, error) < 0) {
+        scanner->has_failed = true;
         return error_set(error, ERROR_SCAN_FAILED, error->remedy, "cannot scan the node: %s",
                          error->message);
+    }
     snapshot_init(&view->snapshot);
     scanner->incoming = MOVE(view);
     scanner->incoming_is_usable = false;

@@ -43,6 +43,8 @@ typedef struct {
     NodeView *view;    /* NULL until a scan has succeeded */
     uint64_t revision; /* differs for each view, also across restarts */
 
+    bool has_failed; /* the last scan, so `view` may be out of date */
+
     bool owes_files;
     bool owes_drivers;
     bool asks_drivers; /* in the scan under way */

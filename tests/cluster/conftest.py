@@ -2,6 +2,7 @@ import contextlib
 import json
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -78,7 +79,8 @@ class Cluster:
             [*enter, "sh", "-ec", script], input=stdin, capture_output=True, text=True, timeout=300
         )
         assert done.returncode == 0, f"{script}\n{done.stdout}{done.stderr}"
-        return (done.stdout + done.stderr).strip()
+        sys.stderr.write(done.stderr)
+        return done.stdout.strip()
 
     def get(self, what):
         return json.loads(self.run(f"kubectl get {what} -o json"))

@@ -16,7 +16,8 @@ GPUS = f"{GPU_A} {PCI_A};{GPU_B} {PCI_B}"
 LABELS = "/etc/kubernetes/node-feature-discovery/features.d/gdrd"
 
 DRIVER_ARRIVES = f"""
-    mkdir -p /run/driver/usr/lib64 /run/driver/usr/bin /run/driver/dev/nvidia-caps /run/nvidia/driver
+    mkdir -p /run/driver/usr/lib64 /run/driver/usr/bin /run/driver/dev/nvidia-caps
+    mkdir /run/nvidia/driver
     cp {BUILD / STANDIN_FOLDER}/*.so.1 /run/driver/usr/lib64
     touch /run/driver/usr/bin/nvidia-smi /run/driver/dev/nvidia0 /run/driver/dev/nvidia1
     mount --rbind /run/driver /run/nvidia/driver
@@ -105,7 +106,9 @@ def output(node, pod, container):
 
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_the_api_server_accepts_it_at_the_restricted_level(node, example):
-    assert "Warning" not in create(node, render(node, f"examples/{example}"), "--dry-run=server")
+    items = render(node, f"examples/{example}")
+    said = create(node, items, "--dry-run=server", "--warnings-as-errors")
+    assert said.count(" created (server dry run)") == len(items) > 0
 
 
 def test_gdrd_has_few_privileges_and_writes_its_files(node):

@@ -91,6 +91,17 @@ def test_a_node_stays_drained_while_its_state_is_unknown(slurm):
     assert slurm.slurm_state()[0] == "drained"
 
 
+def test_a_node_stays_drained_when_its_fault_gets_worse(slurm):
+    drain(slurm)
+    slurm.write("/etc/gdrd/drain-on", "port-down")
+    slurm.node.set_port("mlx5_0", "down")
+    slurm.run("gdrctl rescan")
+    said = slurm.run(HEALTH_CHECK)
+    slurm.node.set_port("mlx5_0", "active")
+    assert "stays drained" in said and "fabric-down" in said
+    assert slurm.slurm_state()[0] == "drained"
+
+
 def test_each_task_gets_its_own_nic(slurm):
     said = slurm.as_user(
         "srun -l -n2 --gpus-per-task=1 printenv UCX_NET_DEVICES NCCL_IB_HCA | sort"

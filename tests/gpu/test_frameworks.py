@@ -168,6 +168,7 @@ def test_a_loaded_file_attaches(driver, daemon, folder):
 
 def test_the_readme_s_python(daemon, driver):
     need(driver, "torch")
-    before = "import torch; model = torch.nn.Linear(8, 8).cuda(); weight = model.weight.clone()\n"
-    script = before + code_blocks("README.md", "python")[0] + "print(weight.equal(model.weight))"
-    assert run_python(script, daemon.env | driver.environment()) == "True\n"
+    before = "import torch; model = torch.nn.Linear(8, 8).cuda(); old = model.weight.detach()\n"
+    after = "print(old.equal(model.weight), old.data_ptr() != model.weight.data_ptr())"
+    script = before + code_blocks("README.md", "python")[0] + after
+    assert run_python(script, daemon.env | driver.environment()) == "True True\n"

@@ -81,16 +81,20 @@ def test_the_links_of_the_manual_lead_somewhere():
         ("gdrctl env --gpu x n", ["nccl", "nvshmem"]),
         ("gdrctl get --wait 3 w", ["weights"]),
         ("gdrctl get --wait ", []),
+        ("gdrctl get --wait=3 w", ["weights"]),
+        ("gdrctl --root=x do", ["doctor"]),
+        ("gdrctl doctor --fail-on=w", ["warning"]),
         ("gdrctl get weights ", []),
     ],
 )
 def test_completion(daemon, line, offered):
     daemon.gdrctl("put", "weights", "-", "--host")
+    words = line.replace("=", " = ").split(" ")
     script = f"""
         . {COMPLETION} || exit 77
         . {SOURCE}/client/gdrctl/completion.bash
-        COMP_LINE='{line}' COMP_POINT={len(line)} COMP_CWORD={line.count(" ")}
-        COMP_WORDS=({shlex.join(line.split(" "))}) PATH={BUILD}:$PATH
+        COMP_LINE='{line}' COMP_POINT={len(line)} COMP_CWORD={len(words) - 1}
+        COMP_WORDS=({shlex.join(words)}) PATH={BUILD}:$PATH
         _gdrctl
         echo "${{COMPREPLY[@]}}"
     """

@@ -42,3 +42,14 @@ def test_metrics(node, start_daemon, configure, folder):
 def test_a_metrics_file_that_cannot_be_written_is_reported(start_daemon, configure, folder):
     daemon = start_daemon(*configure(f"MetricsFile = {folder}/absent/gdrd.prom"))
     eventually(lambda: "ReadWritePaths" in daemon.log.read_text(), "it says so")
+
+
+def test_a_scan_that_fails_later_shows(node, start_daemon):
+    daemon = start_daemon("--root", node.save())
+    assert daemon.metric("node_scanned") == 1
+    node.write("unreadable.json", "{garbled")
+    daemon.gdrctl("rescan", status=2)
+    assert daemon.metric("node_scanned") == 0
+    node.remove("unreadable.json")
+    daemon.gdrctl("rescan")
+    assert daemon.metric("node_scanned") == 1

@@ -24,6 +24,7 @@ def watch(cleanup):
         def changes():
             lines = log.read_text().split("\n")[:-1]
             found = [json.loads(line) for line in lines if line.startswith("{")]
+            assert all({"time", "subject", "name", "from", "to"} <= set(c) for c in found)
             return [(c["subject"], c["name"], c["from"], c["to"]) for c in found]
 
         return changes

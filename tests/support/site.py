@@ -62,7 +62,7 @@ cgroup_manager = "cgroupfs"
 class Site(Machine):
     def __init__(self, cleanup, folder):
         self.node = Node(folder / "node")
-        self.switches = self.node.add_rails(2)
+        self.node.add_rails(2)
         self.node.save()
         (folder / "standin").mkdir()
         for library in (BUILD / STANDIN_FOLDER).glob("*.so.1"):

@@ -1,10 +1,12 @@
 """What a program can have been written against, beside the ABI and Varlink, as lists of names."""
 
+import ast
 import inspect
 import re
 import subprocess
 
 from support import BUILD, SOURCE
+from support.drivers import StandinDriver
 from support.programs import gdrctl, gdrctl_json
 
 NODE_COMMANDS = [["status"], ["topo"], ["doctor"], ["check"], ["explain"], ["env", "ucx"]]
@@ -51,6 +53,16 @@ def json_answers(snapshot, daemon):
     ):
         yield from json_keys(daemon.json(*words.split(), stdin=b"x"), words)
     yield from json_keys(daemon.json("status")["service"], "status.service")
+    yield from json_keys(daemon.json("metrics"), "metrics")
+    live = daemon.folder / "live"
+    yield from json_keys(daemon.json("snapshot", live), "snapshot")
+    yield from json_keys(gdrctl_json("diff", snapshot, live), "diff")
+    env = StandinDriver(daemon.folder).environment() | {
+        "STANDIN_NICS": "nic0=EBADF",
+        "CUDA_VISIBLE_DEVICES": 0,
+    }
+    for words in ("verify", "verify --share"):
+        yield from json_keys(daemon.json(*words.split(), env=env), words)
 
 
 def python_names():
@@ -70,8 +82,10 @@ def python_names():
                 place = "keyword" if parameter.kind == parameter.KEYWORD_ONLY else position
                 yield f"{name}.{member}({parameter.name}: {place})"
     # It cannot be imported without PyTorch.
-    source = (SOURCE / "client/python/gdrclient/torch.py").read_text()
-    yield from (f"torch.{name}" for name in re.findall(r"^def ([a-z]\w*)", source, re.M))
+    for node in ast.parse((SOURCE / "client/python/gdrclient/torch.py").read_text()).body:
+        if isinstance(node, ast.FunctionDef) and not node.name.startswith("_"):
+            yield from (f"torch.{node.name}({a.arg}: {i})" for i, a in enumerate(node.args.args))
+            yield from (f"torch.{node.name}({a.arg}: keyword)" for a in node.args.kwonlyargs)
 
 
 def found_in(path, pattern):
@@ -83,7 +97,7 @@ def describe_surface(snapshot, daemon):
         "command line": command_line(),
         "JSON keys": json_answers(snapshot, daemon),
         "finding codes": found_in("proto/finding_codes.h", r'F\(\w+, "([\w-]+)"\)'),
-        "error codes": found_in("docs/library.md", r"^\| (`[\w-]+`.*? \| `E\w+` \| \d) \|"),
+        "error codes": found_in("common/error.c", r'\] = \{("[\w-]+", \w+, \w+)'),
         "constants": found_in("client/lib/gdrclient.h", r"^#define (GDRCLIENT_\w+ .*)"),
         "metrics": re.findall(r"^# TYPE (.*)", gdrctl("--root", snapshot, "metrics").text, re.M),
         "Python": python_names(),

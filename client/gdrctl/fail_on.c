@@ -8,7 +8,7 @@
 
 static int rank_of(const char *word) {
     static const char *const severities[] = {"info", "warning", "error", "never"};
-    for (size_t rank = 0; word && rank < ARRAY_LENGTH(severities); rank++)
+    for (size_t rank = 0; rank < ARRAY_LENGTH(severities); rank++)
         if (strcasecmp(severities[rank], word) == 0)
             return (int)rank;
     return NOT_A_SEVERITY;
@@ -27,7 +27,7 @@ int fail_on_check(const Invocation *invocation, Error *error) {
 
 bool fail_on_matches(const Invocation *invocation, const json_object *finding) {
     const WordList *words = &invocation->lists[OPTION_FAIL_ON];
-    const char *severity = field_string(finding, "severity");
+    const char *severity = string_or(field_string(finding, "severity"), "");
     if (field_is_true(finding, "accepted"))
         return false;
     FOR_EACH (word, words->items, words->count)

@@ -26,7 +26,7 @@ def set_port(site, state):
 
 
 def drain(site):
-    site.write("/etc/gdrd/drain-on", "\ufeff# why\r\nError, port-down  # this too\r\n\r\n")
+    site.write("/etc/gdrd/drain-on", "\ufeff# why\rError, port-down  # this too\r\n\r\n")
     set_port(site, "down")
     site.run(HEALTH_CHECK)
     assert site.slurm_state() == ("drained", "gdrd: port-down")

@@ -5,13 +5,18 @@ import subprocess
 
 from support import BUILD, SOURCE, need_programs
 
+# These are rdma-core's ABI, and differ with the version of its headers.
+FOREIGN_TYPES = "[suppress_type]\nname_regexp = ^ibv_\ndrop = yes\n"
+
 
 def dump_abi(file, scratch):
     """Only the types of the public header, which abidw finds by having it in a folder alone."""
     need_programs("abidw")
     (scratch / "public").mkdir(exist_ok=True)
     shutil.copy(SOURCE / "client/lib/gdrclient.h", scratch / "public")
+    (scratch / "foreign").write_text(FOREIGN_TYPES)
     command = ["abidw", "--headers-dir", scratch / "public", "--drop-private-types"]
+    command += ["--suppressions", scratch / "foreign"]
     command += ["--exported-interfaces-only", "--no-corpus-path", "--no-comp-dir-path"]
     command += ["--no-show-locs", "--no-elf-needed", "--no-architecture", "--out-file", file]
     subprocess.run([*command, BUILD / "client/libgdrclient.so.1"], check=True)

@@ -1,14 +1,18 @@
 import contextlib
 import os
-import shutil
-import tempfile
 from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import BUILD, clean_environment, need_programs, need_root  # noqa: E402
+from support import (  # noqa: E402
+    BUILD,
+    clean_environment,
+    need_programs,
+    need_root,
+    temporary_folder,
+)
 from support.containers import BUILD_INSIDE, CgroupBox, docker_cgroup, start_container  # noqa: E402
 from support.drivers import RealDriver, StandinDriver  # noqa: E402
 from support.manager import ManagedDaemon  # noqa: E402
@@ -17,11 +21,8 @@ from support.programs import AGENT, Agent, Daemon  # noqa: E402
 
 @pytest.fixture
 def folder():
-    """Shorter than pytest's own, for sockets, and open to other users."""
-    path = Path(tempfile.mkdtemp(prefix="gdrd-"))
-    path.chmod(0o755)
-    yield path
-    shutil.rmtree(path)
+    with temporary_folder() as path:
+        yield path
 
 
 @pytest.fixture

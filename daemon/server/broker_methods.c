@@ -41,6 +41,18 @@ int refuse_missing_export(const Space *space, const char *name, Error *error) {
                      space->is_keyed ? "this key" : space->name);
 }
 
+/* `export` is what the name leads to, or NULL. */
+static int check_found(const Call *call, const Space *space, const char *name, const Export *export,
+                       Error *error) {
+    uint64_t generation;
+    if (field_uint(call->parameters, "generation", &generation) &&
+        (!export || export->generation != generation))
+        return error_set(error, ERROR_SUPERSEDED, "Look the name up again.",
+                         "generation %" PRIu64 " of '%s' has been replaced or withdrawn",
+                         generation, name);
+    return export ? 0 : refuse_missing_export(space, name, error);
+}
+
 int call_find_export(Call *call, Export **ret, Error *error) {
     Space space;
     const char *name = NULL;
@@ -48,16 +60,10 @@ int call_find_export(Call *call, Export **ret, Error *error) {
     if (r < 0)
         return r;
     Export *export = registry_find(&call->server->registry, space.name, name);
-    uint64_t generation;
-    if (field_uint(call->parameters, "generation", &generation) &&
-        (!export || export->generation != generation))
-        return error_set(error, ERROR_SUPERSEDED, "Look the name up again.",
-                         "generation %" PRIu64 " of '%s' has been replaced or withdrawn",
-                         generation, name);
-    if (!export)
-        return refuse_missing_export(&space, name, error);
-    *ret = export;
-    return 0;
+    r = check_found(call, &space, name, export, error);
+    if (r == 0)
+        *ret = export;
+    return r;
 }
 
 static int get_chunks(Call *call, Error *error) {
@@ -87,7 +93,7 @@ static int withdraw(Call *call, Error *error) {
     /* A repeat still has work if a crash kept the first try from reaching the store. */
     if (withdrawn > 0 && (!export || export->generation != withdrawn))
         return call_reply_once_stored(call);
-    r = call_find_export(call, &export, error);
+    r = check_found(call, &space, name, export, error);
     if (r != 0 || !export)
         return r;
     ledger_add_receipt(ledger, &request, export->generation);

@@ -1,10 +1,8 @@
 import contextlib
-import shutil
-import tempfile
-from pathlib import Path
 
 import pytest
 
+from support import temporary_folder
 from support.machine import Machine
 from support.roots import built
 from support.site import Site
@@ -19,8 +17,5 @@ def machine(cleanup):
 @pytest.fixture(scope="session")
 def site():
     built("gdrd_*.deb")
-    with contextlib.ExitStack() as cleanup:
-        folder = Path(tempfile.mkdtemp(prefix="gdrd-"))
-        folder.chmod(0o755)
-        cleanup.callback(shutil.rmtree, folder)
+    with temporary_folder() as folder, contextlib.ExitStack() as cleanup:
         yield Site(cleanup, folder)

@@ -1,8 +1,10 @@
 """What the tests share: where the build is, and how to wait and skip."""
 
+import contextlib
 import os
 import re
 import shutil
+import tempfile
 import time
 from pathlib import Path
 
@@ -43,6 +45,17 @@ def need_programs(*names):
 def need_root():
     if os.geteuid() != 0:
         cannot_run("it needs root")
+
+
+@contextlib.contextmanager
+def temporary_folder():
+    """Shorter than pytest's own, for sockets, and open to other users."""
+    path = Path(tempfile.mkdtemp(prefix="gdrd-"))
+    path.chmod(0o755)
+    try:
+        yield path
+    finally:
+        shutil.rmtree(path)
 
 
 def eventually(condition, what, seconds=60, pause=0.02):

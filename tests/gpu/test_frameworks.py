@@ -10,6 +10,7 @@ import pytest
 from support import BUILD, MIB, code_blocks
 from support.containers import docker_cgroup, start_container
 from support.python import PACKAGE, python_environment, run_python
+from support.pytorch import run_torch
 
 
 def need(driver, module):
@@ -80,15 +81,16 @@ def test_a_model_outlives_its_container(driver, request):
 
 
 def test_every_kind_of_tensor(driver, daemon):
-    need(driver, "torch")
     script = """
         import torch, gdrclient, gdrclient.torch as shared
         from gdrclient.dtypes import DTYPES
 
+        best = "cuda" if torch.cuda.is_available() else "cpu"
+
         def raw(tensor):
             return tensor.contiguous().reshape(-1).view(torch.uint8).tolist()
 
-        for device in ("cuda", "cpu"):
+        for device in {best, "cpu"}:
             ones = (torch.arange(64, device=device) % 2).to(torch.uint8)
             state = {n: ones.view(getattr(torch, n)) for n in DTYPES if hasattr(torch, n)}
             grid = torch.randn(4, 6, device=device)
@@ -110,12 +112,12 @@ def test_every_kind_of_tensor(driver, daemon):
             own.copy_(grid)
             assert torch.equal(kept, grid.T)
 
-        many = {str(i): t for i, t in enumerate(torch.arange(100_000, device="cuda").split(1))}
+        many = {str(i): t for i, t in enumerate(torch.arange(100_000, device=best).split(1))}
         shared.publish("many", many)
         assert torch.cat(list(shared.attach("many").values())).tolist() == list(range(100_000))
 
         for version, rank in ((1, 0), (1, 1), (2, 0)):
-            shard = {"w": torch.tensor([version, rank], device="cuda")}
+            shard = {"w": torch.tensor([version, rank], device=best)}
             shared.publish("tp", shard, rank=rank, world_size=2, version=version)
         version = shared.latest_version("tp")
         assert shared.attach("tp", version=version, rank=0)["w"].tolist() == [1, 0]
@@ -123,7 +125,7 @@ def test_every_kind_of_tensor(driver, daemon):
         assert shared.attach("solo", version=5)["w"].tolist() == [2, 0]
         print("right")
     """
-    assert run_python(script, daemon.env) == "right\n"
+    assert run_torch(script, daemon.env) == "right\n"
 
 
 @pytest.mark.parametrize(

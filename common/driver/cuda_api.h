@@ -11,6 +11,8 @@ typedef int CudaDevice;
 typedef unsigned long long CudaAddress;
 typedef unsigned long long CudaHandle;
 typedef struct CudaContext CudaContext;
+typedef struct CudaEvent CudaEvent;
+/* A stream is a `void *`, as in the library's public calls. NULL is the legacy default stream. */
 
 /* Values of CUresult. */
 enum {
@@ -25,10 +27,17 @@ enum {
     CUDA_INVALID_CONTEXT = 201,
     CUDA_OPERATING_SYSTEM = 304,
     CUDA_INVALID_HANDLE = 400,
+    CUDA_NOT_READY = 600,
+    CUDA_ILLEGAL_ADDRESS = 700,
+    CUDA_ALREADY_REGISTERED = 712,
+    CUDA_NOT_REGISTERED = 713,
     CUDA_NOT_PERMITTED = 800,
     CUDA_NOT_SUPPORTED = 801,
     CUDA_SYSTEM_NOT_READY = 802,
     CUDA_DRIVER_MISMATCH = 803,
+    CUDA_CAPTURE_UNSUPPORTED = 900,
+    CUDA_CAPTURE_INVALIDATED = 901,
+    CUDA_CAPTURE_IMPLICIT = 906,
     CUDA_UNKNOWN = 999,
 };
 
@@ -53,9 +62,29 @@ enum {
     CUDA_ACCESS_READ_WRITE = 3,
     CUDA_GRANULARITY_MINIMUM = 0,
     CUDA_HOST_PORTABLE = 1,
+    CUDA_HOST_DEVICE_MAP = 2,
+    CUDA_MEMORY_HOST = 1,
     CUDA_MEMORY_DEVICE = 2,
+    CUDA_MEMORY_UNIFIED = 4,
     CUDA_RANGE_DMABUF = 1,
     CUDA_RANGE_MAPPED_BY_PCIE = 1,
+};
+
+/* Arguments and results of the functions for streams and events. */
+enum {
+    CUDA_STREAM_LEGACY = 1, /* as a stream's handle */
+    CUDA_STREAM_PER_THREAD = 2,
+    CUDA_STREAM_NON_BLOCKING = 1,
+    CUDA_EVENT_BLOCKING_SYNC = 1,
+    CUDA_EVENT_DISABLE_TIMING = 2,
+    CUDA_CAPTURE_STATUS_NONE = 0,
+    CUDA_CAPTURE_STATUS_ACTIVE = 1,
+    CUDA_CAPTURE_STATUS_INVALIDATED = 2,
+    CUDA_CAPTURE_MODE_GLOBAL = 0,
+    CUDA_CAPTURE_MODE_THREAD_LOCAL = 1,
+    CUDA_CAPTURE_MODE_RELAXED = 2,
+    CUDA_WAIT_AT_LEAST = 0, /* by the sign of the difference, so a counter may wrap around */
+    CUDA_WAIT_EQUAL = 1,
 };
 
 /* Attributes for cuPointerGetAttribute(). */
@@ -92,6 +121,24 @@ typedef struct {
     int flags;
 } CudaAccess;
 
+/* The source or the destination of a copy of rows. */
+typedef struct {
+    size_t x_bytes;
+    size_t y;
+    int memory_type; /* `host` counts for CUDA_MEMORY_HOST, and `device` otherwise */
+    void *host;
+    CudaAddress device;
+    void *array;
+    size_t pitch;
+} CudaRows;
+
+typedef struct {
+    CudaRows from;
+    CudaRows to;
+    size_t width_bytes;
+    size_t height;
+} CudaCopy2D;
+
 /* Expands F(symbol, parameters) for each function that every driver has from 470 (CUDA 11.4) on. */
 #define CUDA_FUNCTIONS(F)                                                                          \
     F(cuInit, (unsigned flags))                                                                    \
@@ -118,6 +165,30 @@ typedef struct {
     F(cuMemcpyHtoDAsync_v2, (CudaAddress to, const void *from, size_t size, void *stream))         \
     F(cuMemRetainAllocationHandle, (CudaHandle * handle, void *address))                           \
     F(cuStreamSynchronize, (void *stream))                                                         \
+    F(cuCtxGetCurrent, (CudaContext * *context))                                                   \
+    F(cuStreamCreate, (void **stream, unsigned flags))                                             \
+    F(cuStreamDestroy_v2, (void *stream))                                                          \
+    F(cuStreamQuery, (void *stream))                                                               \
+    F(cuStreamWaitEvent, (void *stream, CudaEvent *event, unsigned flags))                         \
+    F(cuStreamIsCapturing, (void *stream, int *status))                                            \
+    F(cuThreadExchangeStreamCaptureMode, (int *mode))                                              \
+    F(cuLaunchHostFunc, (void *stream, void (*function)(void *data), void *data))                  \
+    F(cuEventCreate, (CudaEvent * *event, unsigned flags))                                         \
+    F(cuEventDestroy_v2, (CudaEvent * event))                                                      \
+    F(cuEventRecord, (CudaEvent * event, void *stream))                                            \
+    F(cuEventQuery, (CudaEvent * event))                                                           \
+    F(cuEventSynchronize, (CudaEvent * event))                                                     \
+    F(cuMemFreeHost, (void *address))                                                              \
+    F(cuMemHostRegister_v2, (void *address, size_t size, unsigned flags))                          \
+    F(cuMemHostUnregister, (void *address))                                                        \
+    F(cuMemHostGetDevicePointer_v2, (CudaAddress * device, void *host, unsigned flags))            \
+    F(cuMemcpyAsync, (CudaAddress to, CudaAddress from, size_t size, void *stream))                \
+    F(cuMemcpyDtoHAsync_v2, (void *to, CudaAddress from, size_t size, void *stream))               \
+    F(cuMemcpyDtoDAsync_v2, (CudaAddress to, CudaAddress from, size_t size, void *stream))         \
+    F(cuMemcpy2DAsync_v2, (const CudaCopy2D *copy, void *stream))                                  \
+    F(cuMemcpyPeerAsync, (CudaAddress to, CudaContext * to_context, CudaAddress from,              \
+                          CudaContext * from_context, size_t size, void *stream))                  \
+    F(cuMemsetD8Async, (CudaAddress to, unsigned char value, size_t size, void *stream))           \
     F(cuMemcpyHtoD_v2, (CudaAddress to, const void *from, size_t size))                            \
     F(cuMemcpyDtoH_v2, (void *to, CudaAddress from, size_t size))                                  \
     F(cuPointerGetAttribute, (void *value, int attribute, CudaAddress address))                    \
@@ -141,5 +212,11 @@ typedef struct {
 
 /* An older driver lacks these functions, so callers must test their pointers for NULL. */
 #define CUDA_NEWER_FUNCTIONS(F)                                                                    \
+    F(cuStreamWriteValue32_v2,                                                                     \
+      (void *stream, CudaAddress address, uint32_t value, unsigned flags))                         \
+    F(cuStreamWriteValue64_v2,                                                                     \
+      (void *stream, CudaAddress address, uint64_t value, unsigned flags))                         \
+    F(cuStreamWaitValue32_v2, (void *stream, CudaAddress address, uint32_t value, unsigned flags)) \
+    F(cuStreamWaitValue64_v2, (void *stream, CudaAddress address, uint64_t value, unsigned flags)) \
     F(cuMemGetHandleForAddressRange,                                                               \
       (void *handle, CudaAddress address, size_t size, int type, unsigned long long flags))

@@ -115,6 +115,8 @@ CudaResult cuGetErrorName(CudaResult result, const char **name) {
         [CUDA_INVALID_CONTEXT] = "CUDA_ERROR_INVALID_CONTEXT",
         [CUDA_OPERATING_SYSTEM] = "CUDA_ERROR_OPERATING_SYSTEM",
         [CUDA_INVALID_HANDLE] = "CUDA_ERROR_INVALID_HANDLE",
+        [CUDA_NOT_READY] = "CUDA_ERROR_NOT_READY",
+        [CUDA_ILLEGAL_ADDRESS] = "CUDA_ERROR_ILLEGAL_ADDRESS",
         [CUDA_NOT_PERMITTED] = "CUDA_ERROR_NOT_PERMITTED",
         [CUDA_NOT_SUPPORTED] = "CUDA_ERROR_NOT_SUPPORTED",
         [CUDA_SYSTEM_NOT_READY] = "CUDA_ERROR_SYSTEM_NOT_READY",
@@ -209,10 +211,6 @@ CudaResult cuDevicePrimaryCtxGetState(CudaDevice device, unsigned *flags, int *i
     return CUDA_OK;
 }
 
-CudaResult cuCtxSynchronize(void) {
-    return cuStreamSynchronize(NULL);
-}
-
 CudaResult cuDevicePrimaryCtxRelease_v2(CudaDevice device) {
     if (!standin_gpu(device))
         return check_device(device);
@@ -249,9 +247,4 @@ CudaResult cuCtxGetCurrent(CudaContext **context) {
 CudaDevice standin_current_device(void) {
     const CudaContext *context = stack_depth > 0 ? stack[stack_depth - 1] : NULL;
     return context && context->references > 0 ? (CudaDevice)(context - contexts) : -1;
-}
-
-CudaResult cuStreamSynchronize(void *stream) {
-    (void)stream;
-    return standin_current_device() >= 0 ? CUDA_OK : CUDA_INVALID_CONTEXT;
 }

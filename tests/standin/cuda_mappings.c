@@ -1,4 +1,4 @@
-/* The stand-in libcuda's calls that map memory at device addresses, and copy through those. */
+/* The stand-in libcuda's calls that map memory at device addresses. */
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/queue.h>
@@ -163,57 +163,25 @@ CudaResult cuMemGetHandleForAddressRange(void *handle, CudaAddress address, size
     return fd >= 0 && ftruncate(fd, (off_t)size) == 0 ? CUDA_OK : CUDA_OPERATING_SYSTEM;
 }
 
-static CudaResult copy(CudaAddress address, char *host, size_t size, bool is_write) {
+bool standin_is_device_memory(CudaAddress address) {
     HOLD_LOCK;
-    CudaDevice device = standin_current_device();
-    if (device < 0)
-        return CUDA_INVALID_CONTEXT;
-    while (size > 0) {
-        const Mapping *mapping = find_mapping(address);
+    return find_mapping(address);
+}
+
+CudaResult standin_access(CudaDevice device, CudaAddress address, char *host, size_t size,
+                          bool is_write) {
+    HOLD_LOCK;
+    for (size_t done = 0; done < size;) {
+        const Mapping *mapping = find_mapping(address + done);
         if (!mapping || !(mapping->devices_with_access & 1U << device))
             return CUDA_INVALID_VALUE;
-        size_t offset = address - mapping->address;
-        size_t step = u64_min(size, mapping->size - offset);
-        if (is_write)
-            memcpy(mapping->bytes + offset, host, step);
-        else
-            memcpy(host, mapping->bytes + offset, step);
-        address += step;
-        host += step;
-        size -= step;
+        size_t offset = address + done - mapping->address;
+        size_t step = u64_min(size - done, mapping->size - offset);
+        if (host && is_write)
+            memcpy(mapping->bytes + offset, host + done, step);
+        else if (host)
+            memcpy(host + done, mapping->bytes + offset, step);
+        done += step;
     }
     return CUDA_OK;
-}
-
-CudaResult cuMemcpyHtoD_v2(CudaAddress to, const void *from, size_t size) {
-    return copy(to, (char *)from, size, true);
-}
-
-CudaResult cuMemcpyDtoH_v2(void *to, CudaAddress from, size_t size) {
-    return copy(from, to, size, false);
-}
-
-CudaResult cuMemcpyHtoDAsync_v2(CudaAddress to, const void *from, size_t size, void *stream) {
-    (void)stream;
-    CudaResult fault = machine_fault("cuMemcpyHtoDAsync");
-    return fault != CUDA_OK ? fault : cuMemcpyHtoD_v2(to, from, size);
-}
-
-CudaResult cuMemcpyDtoD_v2(CudaAddress to, CudaAddress from, size_t size) {
-    static _Thread_local char block[64 * KIB];
-    CudaResult result = machine_fault("cuMemcpyDtoD");
-    for (size_t done = 0; result == CUDA_OK && done < size; done += sizeof block) {
-        size_t step = u64_min(size - done, sizeof block);
-        result = copy(from + done, block, step, false);
-        if (result != CUDA_OK)
-            return result;
-        result = copy(to + done, block, step, true);
-    }
-    return result;
-}
-
-CudaResult cuMemHostAlloc(void **address, size_t size, unsigned flags) {
-    (void)flags;
-    *address = malloc(size);
-    return standin_current_device() >= 0 ? CUDA_OK : CUDA_INVALID_CONTEXT;
 }

@@ -15,7 +15,8 @@
 #define CUDA_PROTOTYPE(symbol, parameters) CudaResult symbol parameters;
 CUDA_FUNCTIONS(CUDA_PROTOTYPE)
 CUDA_NEWER_FUNCTIONS(CUDA_PROTOTYPE)
-CudaResult cuCtxGetCurrent(CudaContext **context);
+CudaResult cuStreamBeginCapture_v2(void *stream, int mode);
+CudaResult cuStreamEndCapture(void *stream, void **graph);
 CudaResult cuMemAlloc_v2(CudaAddress *address, size_t size);
 
 /* Returns CUDA_OK if cuInit() has succeeded in this process, not just before a fork. */
@@ -27,3 +28,8 @@ CudaDevice standin_ordinal(const StandinGpu *gpu);
 /* Returns the device of this thread's context, or -1. */
 CudaDevice standin_current_device(void);
 int standin_create_memfd(const StandinGpu *gpu, size_t size);
+/* Copies between device memory and `host` at once, with the access that `device` has. With NULL for
+ * `host`, it only checks that access. */
+CudaResult standin_access(CudaDevice device, CudaAddress address, char *host, size_t size,
+                          bool is_write);
+bool standin_is_device_memory(CudaAddress address);

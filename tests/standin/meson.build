@@ -6,7 +6,10 @@ standin_base = files(
   '../../proto/types/pci_address.c', 'machine.c',
 )
 standin_sources = {
-  'cuda': files('cuda_allocations.c', 'cuda_devices.c', 'cuda_fabric.c', 'cuda_mappings.c'),
+  'cuda': files(
+    'cuda_allocations.c', 'cuda_copies.c', 'cuda_devices.c', 'cuda_fabric.c', 'cuda_mappings.c',
+    'cuda_streams.c',
+  ),
   'nvidia-ml': files('nvml.c'),
   'ibverbs': files('verbs.c', 'verbs_transfers.c'),
   'mlx5': files('mlx5.c'),

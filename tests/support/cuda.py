@@ -1,8 +1,10 @@
 """libcuda through ctypes, for tests that bypass libgdrclient. Each use needs a fresh process."""
 
+import contextlib
 import ctypes
 import multiprocessing
 import os
+import threading
 from ctypes import byref, c_int, c_size_t, c_ubyte, c_uint64, c_void_p
 
 POSIX_FD, FABRIC = 1, 8
@@ -73,6 +75,31 @@ class Cuda:
     def write(self, address, data):
         result = self.raw.cuMemcpyHtoD_v2(address, data, c_size_t(len(data)))
         return result or self.raw.cuStreamSynchronize(None)
+
+    def stream(self, blocking=False):
+        stream = c_void_p()
+        assert self.raw.cuStreamCreate(byref(stream), 0 if blocking else 1) == 0
+        return stream
+
+    def pinned(self, size):
+        address = c_void_p()
+        assert self.raw.cuMemHostAlloc(byref(address), c_size_t(size), 3) == 0
+        ctypes.memset(address, 0, size)
+        return address
+
+    @contextlib.contextmanager
+    def held_up(self, stream, at_most=10):
+        """Nothing that is queued on `stream` in the block runs before the block ends. A block that
+        waits for the stream after all is let go after `at_most` seconds."""
+        flag = self.pinned(4096)
+        timer = threading.Timer(at_most, ctypes.memset, (flag, 1, 1))
+        timer.start()
+        try:
+            assert self.raw.cuStreamWaitValue32_v2(stream, flag, 1, 0) == 0
+            yield
+        finally:
+            timer.cancel()
+            ctypes.memset(flag, 1, 1)
 
 
 def in_child(environment, function):

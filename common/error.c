@@ -46,6 +46,8 @@ static const struct {
     [ERROR_EXPOSES_MORE] = {"exposes-more", EOVERFLOW, true},
     [ERROR_COPY_REFUSED] = {"copy-refused", ECANCELED, true},
     [ERROR_COPY_FAILED] = {"copy-failed", EIO, true},
+    [ERROR_READ_ONLY] = {"read-only", EROFS, true},
+    [ERROR_WRONG_LAYOUT] = {"wrong-layout", EXDEV, true},
     [ERROR_REFUSED] = {"refused", EREMOTEIO, true},
 };
 

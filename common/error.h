@@ -47,6 +47,8 @@ typedef enum {
     ERROR_EXPOSES_MORE,
     ERROR_COPY_REFUSED,
     ERROR_COPY_FAILED,
+    ERROR_READ_ONLY,
+    ERROR_WRONG_LAYOUT,
     ERROR_REFUSED, /* A newer gdrd gave a reason that this version does not know. */
     ERROR_CODE_COUNT,
 } ErrorCode;

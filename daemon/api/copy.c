@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "daemon/api/session.h"
+#include "proto/types/export_rules.h"
 
 typedef struct {
     Call *call;
@@ -37,6 +38,8 @@ static int read_copy(const Call *call, Export *export, Copy *copy, Error *error)
     if (!export->is_on_gpu)
         return error_set(error, ERROR_WRONG_MEMORY_KIND, "Import it: anyone can map host memory.",
                          "'%s' is host memory", export->name);
+    if (export->is_read_only && field_is_true(call->parameters, FIELD_WRITE))
+        return export_refuse_write(export->name, error);
 
     uint64_t size = field_uint_or(call->parameters, FIELD_SIZE, 0);
     uint64_t offset = field_uint_or(call->parameters, FIELD_OFFSET, 0);

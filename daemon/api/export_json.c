@@ -19,6 +19,7 @@ static void export_write_fields(const Export *export, Writer *writer) {
         writer_string(writer, FIELD_CLUSTER_UUID, export->cluster_uuid);
         writer_uint(writer, FIELD_CLIQUE, export->clique);
     }
+    export_write_mapping_rules(export, writer);
 }
 
 void export_write_listed(Export *export, Writer *writer) {

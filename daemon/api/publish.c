@@ -155,6 +155,9 @@ static int build_export(Call *call, Export **ret, Error *error) {
     r = note_nvlink_domain(call, export, error);
     if (r < 0)
         return r;
+    r = export_read_mapping_rules(export, call->parameters, error);
+    if (r < 0)
+        return r;
     r = take_metadata(call, export, error);
     if (r < 0)
         return r;

@@ -7,6 +7,8 @@
 
 #include "daemon/loop/closer.h"
 #include "daemon/tenant/audit.h"
+#include "proto/io.gdrd.broker.h"
+#include "proto/types/export_rules.h"
 
 static int access_init(Access *access, const Actor *actor) {
     *access = (Access){.actor = *actor, .at = (uint64_t)time(NULL)};
@@ -31,6 +33,24 @@ int export_new(const char *space, const char *name, const Actor *publisher, Expo
         return error_set_no_memory(error);
     *ret = MOVE(export);
     return 0;
+}
+
+int export_read_mapping_rules(Export *export, const json_object *object, Error *error) {
+    const char *layout = field_string(object, FIELD_LAYOUT);
+    int r = export_layout_check(layout, error);
+    if (r < 0)
+        return r;
+    if (layout && !(export->layout = strdup(layout)))
+        return error_set_no_memory(error);
+    export->is_read_only = field_is_true(object, FIELD_READ_ONLY);
+    return 0;
+}
+
+void export_write_mapping_rules(const Export *export, Writer *writer) {
+    if (export->is_read_only)
+        writer_bool(writer, FIELD_READ_ONLY, true);
+    if (export->layout)
+        writer_string(writer, FIELD_LAYOUT, export->layout);
 }
 
 Export *export_ref(Export *export) {
@@ -60,6 +80,7 @@ void export_unref(Export *export) {
     access_release(&export->publisher);
     free(export->listing);
     free(export->cluster_uuid);
+    free(export->layout);
     free(export->name);
     free(export->space);
     free(export);

@@ -5,6 +5,8 @@
 #include "daemon/broker/owner.h"
 #include "daemon/store/store.h"
 #include "daemon/tenant/quotas.h"
+#include "proto/varlink/fields.h"
+#include "proto/varlink/writer.h"
 
 #define IDLE_LIMIT_DEFAULT_MS (UINT64_C(24) * 60 * 60 * 1000)
 /* A century is as good as never, and is still safe to add to a time. */
@@ -30,6 +32,8 @@ typedef struct Export {
     /* The GPU's multi-node NVLink domain, if it has one and the chunks have fabric handles. */
     char *cluster_uuid;
     unsigned clique;
+    bool is_read_only;
+    char *layout; /* The publisher's label for the arrangement of the bytes, or NULL. */
 
     uint64_t metadata_size;
     Text metadata;   /* Small metadata is kept here. */
@@ -60,6 +64,10 @@ typedef struct Export {
 
 int export_new(const char *space, const char *name, const Actor *publisher, Export **ret,
                Error *error);
+/* Takes `read_only` and `layout` from the parameters of Publish, or from a stored record. */
+int export_read_mapping_rules(Export *export, const json_object *object, Error *error);
+/* Writes those of the two that the export has. */
+void export_write_mapping_rules(const Export *export, Writer *writer);
 /* Keeps the export's memory and its charge after it has left the registry, until export_unref(). */
 Export *export_ref(Export *export);
 /* Frees the export, unless somebody else still holds it. It accepts NULL. */

@@ -68,6 +68,7 @@ static void write_record(const Export *export, Writer *writer, FdArray *content)
     writer_uint(writer, FIELD_GENERATION, export->generation);
     writer_uint(writer, FIELD_REQUEST_ID, export->request_id);
     write_memory(export, writer, content);
+    export_write_mapping_rules(export, writer);
     writer_bool(writer, FIELD_PERSISTENT, export->is_persistent);
     writer_uint(writer, FIELD_IDLE_LIMIT_MS, export->idle_limit_ms);
     if (export->owner)
@@ -204,6 +205,9 @@ static int record_read(const json_object *record, FdArray *content, Owners *owne
         return r;
     assert(export);
     r = read_memory(record, content, export, error);
+    if (r < 0)
+        return r;
+    r = export_read_mapping_rules(export, record, error);
     if (r < 0)
         return r;
     r = read_metadata(record, content, export, error);

@@ -4,21 +4,35 @@
 #include "proto/io.gdrd.broker.h"
 #include "proto/types/wire_limits.h"
 
-int export_name_check(const char *name, Error *error) {
+static int check_label(const char *label, const char *parameter, Error *error) {
     static const char remedy[] = "Use 1 to 255 bytes of UTF-8 without control characters.";
-    size_t size = name ? strlen(name) : 0;
+    size_t size = label ? strlen(label) : 0;
     if (size == 0 || size > EXPORT_NAME_BYTES_MAX)
-        return error_set_invalid(error, FIELD_NAME.name, remedy, "the export's name has %zu bytes",
-                                 size);
+        return error_set_invalid(error, parameter, remedy, "the export's %s has %zu bytes",
+                                 parameter, size);
     for (size_t at = 0; at < size;) {
         uint32_t code = 0;
-        size_t length = utf8_decode(name + at, size - at, &code);
+        size_t length = utf8_decode(label + at, size - at, &code);
         if (length == 0 || character_is_control(code))
-            return error_set_invalid(error, FIELD_NAME.name, remedy,
-                                     "byte %zu of the export's name is not printable text", at + 1);
+            return error_set_invalid(error, parameter, remedy,
+                                     "byte %zu of the export's %s is not printable text", at + 1,
+                                     parameter);
         at += length;
     }
     return 0;
+}
+
+int export_name_check(const char *name, Error *error) {
+    return check_label(name, FIELD_NAME.name, error);
+}
+
+int export_layout_check(const char *layout, Error *error) {
+    return layout ? check_label(layout, FIELD_LAYOUT.name, error) : 0;
+}
+
+int export_refuse_write(const char *name, Error *error) {
+    return error_set(error, ERROR_READ_ONLY, "Publish the new bytes under that name instead.",
+                     "'%s' was published read-only", name);
 }
 
 int key_size_check(size_t size, const char *origin, Error *error) {

@@ -33,6 +33,7 @@ static const char *const varlink_names[ERROR_CODE_COUNT] = {
     [ERROR_WRONG_MEMORY_KIND] = ERROR_NAME_WRONG_MEMORY_KIND,
     [ERROR_COPY_REFUSED] = ERROR_NAME_COPY_REFUSED,
     [ERROR_COPY_FAILED] = ERROR_NAME_COPY_FAILED,
+    [ERROR_READ_ONLY] = ERROR_NAME_READ_ONLY,
 };
 
 static ErrorCode code_from_varlink_name(const char *name) {

@@ -29,6 +29,7 @@ static const struct {
     {ERROR_WRONG_MEMORY_KIND, "io.gdrd.broker.WrongMemoryKind", ""},
     {ERROR_COPY_REFUSED, "io.gdrd.broker.CopyRefused", ""},
     {ERROR_COPY_FAILED, "io.gdrd.broker.CopyFailed", ""},
+    {ERROR_READ_ONLY, "io.gdrd.broker.ReadOnly", ""},
 };
 
 static int read_reply(const char *text, Error *error) {

@@ -100,9 +100,9 @@ def runtime_spec(daemon, uid, cgroup, env, devices):
     }
 
 
-def start_container(box, daemon, uid, cgroup, env, devices, program=None, folders=()):
-    """Runs the agent, or else `program`, under runc, with `folders` mounted read-only. Inside,
-    gdrd's socket is at its default path."""
+def start_container(box, daemon, uid, cgroup, env, devices, program=None, folders=(), writable=()):
+    """Runs the agent, or else `program`, under runc, with `folders` mounted read-only and
+    `writable` too. Inside, gdrd's socket is at its default path."""
     name = secrets.token_hex(6)
     bundle = daemon.folder / name
     (bundle / "rootfs").mkdir(parents=True)
@@ -111,6 +111,7 @@ def start_container(box, daemon, uid, cgroup, env, devices, program=None, folder
         spec["process"]["args"] = program
     for folder in sorted(map(str, folders)):
         spec["mounts"].append({"destination": folder, "source": folder, "options": ["rbind", "ro"]})
+    spec["mounts"] += [bind(folder, folder, "rw") for folder in writable]
     (bundle / "config.json").write_text(json.dumps(spec))
     runc = ["runc", "--root", daemon.folder / "runc", "run", "--bundle", bundle, name]
     return Agent([*box.prefix, *runc], clean_environment())

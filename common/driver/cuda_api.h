@@ -155,6 +155,14 @@ typedef struct {
     F(cuDevicePrimaryCtxRetain, (CudaContext * *context, CudaDevice device))                       \
     F(cuDevicePrimaryCtxRelease_v2, (CudaDevice device))                                           \
     F(cuDevicePrimaryCtxGetState, (CudaDevice device, unsigned *flags, int *is_active))            \
+    F(cuCtxCreate_v2, (CudaContext * *context, unsigned flags, CudaDevice device))                 \
+    F(cuCtxDestroy_v2, (CudaContext * context))                                                    \
+    F(cuCtxGetDevice, (CudaDevice * device))                                                       \
+    F(cuModuleLoadData, (void **module, const void *image))                                        \
+    F(cuModuleGetFunction, (void **function, void *module, const char *name))                      \
+    F(cuLaunchKernel, (void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,          \
+                       unsigned block_x, unsigned block_y, unsigned block_z,                       \
+                       unsigned shared_bytes, void *stream, void **arguments, void **extra))       \
     F(cuCtxSynchronize, (void))                                                                    \
     F(cuCtxPushCurrent_v2, (CudaContext * context))                                                \
     F(cuCtxPopCurrent_v2, (CudaContext * *context))                                                \

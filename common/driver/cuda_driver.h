@@ -13,6 +13,14 @@ typedef struct {
 #undef CUDA_MEMBER
 } Cuda;
 
+/* Makes a function that returns a CudaResult return early if `call` fails. */
+#define CUDA_TRY(call)                                                                             \
+    do {                                                                                           \
+        CudaResult tried_ = (call);                                                                \
+        if (tried_ != CUDA_OK)                                                                     \
+            return tried_;                                                                         \
+    } while (0)
+
 int cuda_load(Cuda *cuda, LibrarySearch search, Error *error);
 /* Calls cuInit(), which creates no context and is cheap once it has succeeded. */
 int cuda_initialize(const Cuda *cuda, Error *error);

@@ -2,6 +2,7 @@ driver_needs = [common_dependency, dl, threads, verbs_headers]
 driver_library = static_library(
   'driver',
   files(
+    'copy_trial.c',
     'cuda_driver.c',
     'shared_library.c',
     'verbs_driver.c',

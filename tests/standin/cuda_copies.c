@@ -162,8 +162,9 @@ static CudaResult access_place(Place place, size_t offset, void *bytes, size_t s
 }
 
 static CudaResult run_copy(CudaDevice device, void *data) {
-    (void)device;
     const Copy *copy = data;
+    if (copy->from.kind == MEMORY_DEVICE && copy->to.kind == MEMORY_DEVICE)
+        standin_await_time_slice(device);
     uint64_t block[4096];
     CudaResult result = CUDA_OK;
     for (size_t done = 0; result == CUDA_OK && done < copy->size; done += sizeof block) {

@@ -229,7 +229,7 @@ CudaResult cuCtxPushCurrent_v2(CudaContext *context) {
 
 CudaResult cuCtxSetCurrent(CudaContext *context) {
     stack_depth -= stack_depth > 0;
-    return cuCtxPushCurrent_v2(context);
+    return context ? cuCtxPushCurrent_v2(context) : standin_state();
 }
 
 CudaResult cuCtxPopCurrent_v2(CudaContext **context) {

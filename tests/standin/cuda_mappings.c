@@ -177,9 +177,11 @@ CudaResult standin_access(CudaDevice device, CudaAddress address, char *host, si
             return CUDA_INVALID_VALUE;
         size_t offset = address + done - mapping->address;
         size_t step = u64_min(size - done, mapping->size - offset);
-        if (host && is_write)
+        const StandinGpu *owner = mapping->allocation->gpu;
+        bool is_lost = owner->loses_peer_writes && owner != standin_gpu(device);
+        if (host && is_write && !is_lost)
             memcpy(mapping->bytes + offset, host + done, step);
-        else if (host)
+        else if (host && !is_write)
             memcpy(host + done, mapping->bytes + offset, step);
         done += step;
     }

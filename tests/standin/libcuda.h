@@ -32,4 +32,6 @@ int standin_create_memfd(const StandinGpu *gpu, size_t size);
  * `host`, it only checks that access. */
 CudaResult standin_access(CudaDevice device, CudaAddress address, char *host, size_t size,
                           bool is_write);
+/* Waits for a time slice, if a kernel runs and the device has the trait time-sliced. */
+void standin_await_time_slice(CudaDevice device);
 bool standin_is_device_memory(CudaAddress address);

@@ -32,6 +32,8 @@ static void parse_gpu(char *description) {
         gpu.has_p2p &= !string_equal(trait, "no-p2p");
         gpu.is_exclusive |= string_equal(trait, "exclusive");
         gpu.is_full |= string_equal(trait, "full");
+        gpu.is_time_sliced |= string_equal(trait, "time-sliced");
+        gpu.loses_peer_writes |= string_equal(trait, "bad-p2p");
         gpu.has_c2c |= string_equal(trait, "c2c");
         if (string_after(trait, "minor="))
             gpu.is_openable &= node_opens(string_after(trait, "minor="));

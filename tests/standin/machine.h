@@ -2,7 +2,8 @@
  *
  *   STANDIN_GPUS      "UUID PCI [TRAIT]...;..." with the traits no-rdma, no-vmm, no-p2p, exclusive,
  *                     full (no room for a context), c2c (it also has a dma-buf mapping over PCIe),
- *                     mig=UUID, and minor=N (it needs /dev/nvidiaN)
+ *                     time-sliced (device copies wait beside a kernel), bad-p2p (a peer's writes
+ *                     are lost), mig=UUID, and minor=N (it needs /dev/nvidiaN)
  *   STANDIN_OPENABLE  the UUIDs of the GPUs whose device nodes this process has (default: all)
  *   STANDIN_IMEX      "running" or "stopped"; without it, the IMEX channels in /dev are ignored
  *   STANDIN_DRIVER    the driver's version
@@ -27,6 +28,8 @@ typedef struct {
     bool is_exclusive;
     bool is_full;
     bool has_c2c;
+    bool is_time_sliced;
+    bool loses_peer_writes;
 } StandinGpu;
 
 typedef struct {

@@ -7,8 +7,8 @@ standin_base = files(
 )
 standin_sources = {
   'cuda': files(
-    'cuda_allocations.c', 'cuda_copies.c', 'cuda_devices.c', 'cuda_fabric.c', 'cuda_mappings.c',
-    'cuda_streams.c',
+    'cuda_allocations.c', 'cuda_copies.c', 'cuda_devices.c', 'cuda_fabric.c', 'cuda_kernels.c',
+    'cuda_mappings.c', 'cuda_streams.c',
   ),
   'nvidia-ml': files('nvml.c'),
   'ibverbs': files('verbs.c', 'verbs_transfers.c'),

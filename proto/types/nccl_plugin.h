@@ -1,0 +1,19 @@
+/* The name of gdrd's plugin for NCCL, and the variables that NCCL needs in order to use it well. */
+#pragma once
+
+#define NCCL_PLUGIN_FILE "libnccl-net-gdrd.so"
+/* NCCL logs this as "NET/gdrd", and NCCL_NET selects the plugin by it. */
+#define NCCL_PLUGIN_NET_NAME "gdrd"
+/* This variable takes the path of the file. */
+#define NCCL_PLUGIN_PATH_VARIABLE "NCCL_NET_PLUGIN"
+
+/* Expands F(name, value, harm) for each of the other variables. `harm` completes the sentence "With
+ * another value, ...". It is NULL if the value is only tuning. */
+#define NCCL_PLUGIN_VARIABLES(F)                                                                   \
+    F("NCCL_NET", NCCL_PLUGIN_NET_NAME, "NCCL does not use the plugin")                            \
+    F("NCCL_NET_PLUGIN_REF_COUNT", "1", NULL)                                                      \
+    F("NCCL_NET_GDR_LEVEL", "SYS", "NCCL gives the plugin host memory, which is slow")             \
+    F("NCCL_CUMEM_ENABLE", "1", "NCCL's buffers cannot be exported to the relay")                  \
+    F("NCCL_PROTO", "Simple", "NCCL may use LL128, which can corrupt data on this path")           \
+    F("NCCL_LOCAL_REGISTER", "0", "ranks may disagree on which buffers are registered")            \
+    F("NCCL_GRAPH_REGISTER", "0", "ranks may disagree on which buffers are registered")

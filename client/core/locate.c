@@ -52,6 +52,9 @@ static uint64_t choose_end(const Search *search, int failure, const Deadline *de
         patience_ms = restart_patience_ms(search->path, search->was_connected);
     if (search->user_path && !errno_is_shortage(failure))
         patience_ms = u64_max(patience_ms, restart_patience_ms(search->user_path, false));
+    /* A caller that waits for a set time loses nothing by giving gdrd all of it to come back. */
+    if (is_absence(failure) && search->was_connected && deadline->wait_ends_at > now_ms())
+        patience_ms = u64_max(patience_ms, deadline->wait_ends_at - now_ms());
     return u64_min(now_ms() + patience_ms, deadline->ends_at);
 }
 

@@ -4,7 +4,8 @@
  * for a moment, and the client waits up to RESTART_MS for gdrd to return. It does so only if there
  * is a sign that gdrd was here, so that a node without gdrd gives its error at once. A gdrd that
  * crashed has left its socket, one that was stopped has left a trace (see socket_path.h), and a
- * client that has been connected before needs neither. */
+ * client that has been connected before needs neither. If that client waits with a timeout, gdrd
+ * has until the end of it. */
 #pragma once
 
 #include "client/core/deadline.h"

@@ -6,6 +6,7 @@ client_library = static_library(
     'errors.c',
     'lists.c',
     'options.c',
+    'waiting.c',
     'memory/buffer.c',
     'memory/dlpack.c',
     'memory/dmabuf.c',
@@ -22,6 +23,8 @@ client_library = static_library(
     'share/import.c',
     'share/lookup.c',
     'share/publish.c',
+    'watch/waits.c',
+    'watch/watch.c',
   ),
   dependencies: client_needs,
 )

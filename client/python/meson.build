@@ -20,5 +20,6 @@ install_data(
   'gdrclient/rdma.py',
   'gdrclient/shards.py',
   'gdrclient/torch.py',
+  'gdrclient/watch.py',
   install_dir: python_package_folder,
 )

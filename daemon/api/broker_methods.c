@@ -8,13 +8,8 @@ int broker_list(Call *call, Error *error) {
     int r = call_get_space(call, &space, error);
     if (r < 0)
         return r;
-    size_t count = 0;
-    Export *const *exports = export_index_list(&call_registry(call)->index, space.name, &count);
     space_write_name(&call->reply, space.name);
-    writer_begin_array(&call->reply, FIELD_EXPORTS);
-    FOR_EACH (export, exports, count)
-        export_write_listed(*export, &call->reply);
-    writer_end_array(&call->reply);
+    reply_with_listing(call, space.name, "");
     return 0;
 }
 

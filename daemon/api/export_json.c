@@ -22,7 +22,8 @@ static void export_write_fields(const Export *export, Writer *writer) {
     export_write_mapping_rules(export, writer);
 }
 
-void export_write_listed(Export *export, Writer *writer) {
+/* The export keeps the text for the next listing. */
+static void export_write_listed(Export *export, Writer *writer) {
     if (!export->listing) {
         AUTO_WRITER own = {0};
         writer_begin_object(&own, NO_KEY);
@@ -34,6 +35,15 @@ void export_write_listed(Export *export, Writer *writer) {
         writer_json(writer, NO_KEY, export->listing);
     else
         writer->text.failed = true;
+}
+
+void reply_with_listing(Call *call, const char *space, const char *prefix) {
+    size_t count = 0;
+    Export *const *exports = export_index_list(&call_registry(call)->index, space, prefix, &count);
+    writer_begin_array(&call->reply, FIELD_EXPORTS);
+    FOR_EACH (export, exports, count)
+        export_write_listed(*export, &call->reply);
+    writer_end_array(&call->reply);
 }
 
 void reply_with_export(Call *call, const Export *export) {

@@ -3,8 +3,6 @@
 
 #include "daemon/api/api.h"
 
-/* Writes an Export as an element of an array. The export keeps the text for the next listing. */
-void export_write_listed(Export *export, Writer *writer);
 /* Writes an OwnedExport as an element of an array. */
 void export_write_with_owner(const Export *export, Writer *writer);
 /* Writes the field `space`, with a key's hash cut short. */
@@ -16,3 +14,5 @@ size_t export_chunks_in_reply(const Export *export, size_t first);
 void reply_with_export(Call *call, const Export *export);
 void reply_with_chunks(Call *call, const Export *export, size_t first);
 void reply_with_metadata(Call *call, const Export *export);
+/* Writes the field `exports`, with those in the space whose names begin with `prefix`. */
+void reply_with_listing(Call *call, const char *space, const char *prefix);

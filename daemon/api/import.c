@@ -1,4 +1,5 @@
-/* Import and GetChunks of io.gdrd.broker, which hand an export's descriptors to the caller. */
+/* Import and GetChunks of io.gdrd.broker, which hand an export's descriptors to the caller, and
+ * AwaitExport, which finds an export in the same way and only describes it. */
 #include <inttypes.h>
 
 #include "common/clock.h"
@@ -8,9 +9,13 @@
 /* A longer timeout counts as none. It would overflow the timer's arithmetic. */
 #define TIMEOUT_MAX_MS (UINT64_C(1) << 42)
 
-/* The state of an Import that waits for its export. */
+/* Writes the reply, once the call's export has been found. */
+typedef int Answer(Call *call, Export *export, Error *error);
+
+/* The state of a call that waits for its export. */
 typedef struct {
     Call *call;
+    Answer *answer;
     Space space;
     ExportWaiter waiter;
     struct event *timer; /* NULL if there is no timeout. */
@@ -48,9 +53,9 @@ static void release_wait(void *state) {
     export_unref(wait->export);
 }
 
-static int hand_over_arrival(Call *call, Error *error) {
+static int answer_with_arrival(Call *call, Error *error) {
     const ImportWait *wait = call->state;
-    return hand_over(call, wait->export, error);
+    return wait->answer(call, wait->export, error);
 }
 
 static void on_arrived(ExportWaiter *waiter, Export *export) {
@@ -58,7 +63,7 @@ static void on_arrived(ExportWaiter *waiter, Export *export) {
     if (wait->timer)
         event_del(wait->timer);
     wait->export = export_ref(export);
-    call_resume(wait->call, hand_over_arrival);
+    call_resume(wait->call, answer_with_arrival);
 }
 
 static void on_timeout(evutil_socket_t fd, short what, void *context) {
@@ -74,7 +79,7 @@ static void on_timeout(evutil_socket_t fd, short what, void *context) {
 }
 
 static int start_waiting(Call *call, const Space *space, const char *name, uint64_t newer_than,
-                         Error *error) {
+                         Answer *answer, Error *error) {
     int r = charge_set(&call->peer->charge, RESOURCE_WAITERS, 1, error);
     if (r < 0)
         return r;
@@ -82,6 +87,7 @@ static int start_waiting(Call *call, const Space *space, const char *name, uint6
     if (!wait)
         return error_set_no_memory(error);
     wait->call = call;
+    wait->answer = answer;
     space_copy(&wait->space, space);
 
     uint64_t timeout_ms = field_uint_or(call->parameters, FIELD_TIMEOUT_MS, UINT64_MAX);
@@ -97,7 +103,7 @@ static int start_waiting(Call *call, const Space *space, const char *name, uint6
     return CALL_DEFERRED;
 }
 
-int broker_import(Call *call, Error *error) {
+static int find_and_answer(Call *call, Answer *answer, Error *error) {
     Space space;
     const char *name = NULL;
     int r = call_get_space_and_name(call, &space, &name, error);
@@ -106,13 +112,27 @@ int broker_import(Call *call, Error *error) {
     uint64_t newer_than = field_uint_or(call->parameters, FIELD_NEWER_THAN, 0);
     Export *export = registry_find(call_registry(call), space.name, name);
     if (export && export->generation > newer_than)
-        return hand_over(call, export, error);
+        return answer(call, export, error);
     if (field_is_true(call->parameters, FIELD_WAIT))
-        return start_waiting(call, &space, name, newer_than, error);
+        return start_waiting(call, &space, name, newer_than, answer, error);
     if (export)
         return error_set(error, ERROR_NO_SUCH_EXPORT, "Give a timeout, to wait for the next one.",
                          "'%s' has no generation newer than %" PRIu64, name, newer_than);
     return refuse_missing_export(&space, name, error);
+}
+
+int broker_import(Call *call, Error *error) {
+    return find_and_answer(call, hand_over, error);
+}
+
+static int describe(Call *call, Export *export, Error *error) {
+    (void)error;
+    reply_with_export(call, export);
+    return 0;
+}
+
+int broker_await_export(Call *call, Error *error) {
+    return find_and_answer(call, describe, error);
 }
 
 int broker_get_chunks(Call *call, Error *error) {

@@ -18,6 +18,7 @@ api_library = static_library(
     'session.c',
     'tree_json.c',
     'view_methods.c',
+    'watch.c',
     'workloads.c',
   ),
   dependencies: api_needs,

@@ -11,6 +11,7 @@ void session_release(void *opaque) {
     Session *session = opaque;
     chunk_list_release(&session->staged);
     memory_release(&session->attached);
+    session_end_watch(session);
 }
 
 size_t session_count_fds(const void *opaque) {
@@ -20,6 +21,15 @@ size_t session_count_fds(const void *opaque) {
 
 void session_discard_staged(Session *session) {
     chunk_list_release(&session->staged);
+}
+
+void session_end_watch(Session *session) {
+    Watch *watch = MOVE(session->watch);
+    if (!watch)
+        return;
+    prefix_watcher_cancel(&watch->watcher);
+    charge_close(&watch->charge);
+    free(watch);
 }
 
 int broker_stage(Call *call, Error *error) {

@@ -4,18 +4,29 @@
 
 #include "daemon/api/api.h"
 
+/* A connection's watch of a prefix, which watch.c explains. */
+typedef struct {
+    Space space;
+    PrefixWatcher watcher;
+    Charge charge;
+    bool has_news;      /* An export has come or gone since the last answer. */
+    Call *waiting_call; /* or NULL */
+} Watch;
+
 /* Starts zeroed. */
 typedef struct {
     ChunkList staged; /* Chunks that were sent ahead of a Publish or an Attach. */
     Memory attached;  /* The client's own side of its copies. */
     /* The connection can go on using its last key even when its workload may try no new ones. */
     uint64_t last_key_digest;
+    Watch *watch; /* or NULL */
 } Session;
 
 void session_release(void *session);
 size_t session_count_fds(const void *session);
 /* Chunks that were staged for a call that failed must not end up in a later export. */
 void session_discard_staged(Session *session);
+void session_end_watch(Session *session);
 
 /* Takes the staged chunks, followed by those of the parameter `chunks`. */
 int call_take_chunks(Call *call, ChunkList *ret, Error *error);

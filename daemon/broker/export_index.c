@@ -61,10 +61,19 @@ Export *export_index_find(const ExportIndex *index, const char *space, const cha
     return found && locate(found, name, &position) ? found->exports[position] : NULL;
 }
 
-Export *const *export_index_list(const ExportIndex *index, const char *space, size_t *ret_count) {
+Export *const *export_index_list(const ExportIndex *index, const char *space, const char *prefix,
+                                 size_t *ret_count) {
     const IndexedSpace *found = find_space(index, space);
-    *ret_count = found ? found->count : 0;
-    return found ? found->exports : NULL;
+    *ret_count = 0;
+    if (!found)
+        return NULL;
+    size_t first;
+    (void)locate(found, prefix, &first);
+    size_t end = first;
+    while (end < found->count && string_after(found->exports[end]->name, prefix))
+        end++;
+    *ret_count = end - first;
+    return found->exports + first;
 }
 
 static int make_room(IndexedSpace *space) {

@@ -61,6 +61,37 @@ static int find_gpu_use(Registry *registry, Export *export, Error *error) {
     return 0;
 }
 
+/* This is FNV-1a. The salt keeps a tenant from choosing names that fall into another's bucket. */
+static uint64_t hash_name(const Registry *registry, const char *space, const char *name) {
+    uint64_t hash;
+    memcpy(&hash, registry->store->ledger->salt.bytes, sizeof hash);
+    const char *const parts[] = {space, name};
+    FOR_EACH_ELEMENT (part, parts)
+        for (const char *at = *part; *at; at++)
+            hash = (hash ^ (uint8_t)*at) * UINT64_C(0x100000001b3);
+    return hash ^ hash >> 32;
+}
+
+void registry_add_watcher(Registry *registry, PrefixWatcher *watcher) {
+    size_t bucket = hash_name(registry, watcher->space, "") % WATCHER_BUCKETS;
+    LIST_INSERT_HEAD(&registry->watchers[bucket], watcher, link);
+}
+
+void prefix_watcher_cancel(PrefixWatcher *watcher) {
+    if (watcher->changed)
+        LIST_REMOVE(watcher, link);
+    watcher->changed = NULL;
+}
+
+static void tell_watchers(const Registry *registry, const Export *export) {
+    size_t bucket = hash_name(registry, export->space, "") % WATCHER_BUCKETS;
+    PrefixWatcher *watcher;
+    LIST_FOREACH (watcher, &registry->watchers[bucket], link)
+        if (string_equal(watcher->space, export->space) &&
+            string_after(export->name, watcher->prefix))
+            watcher->changed(watcher);
+}
+
 static ExportTotal *total_of(const Export *export) {
     Account *account = export->charge.account;
     return export->is_on_gpu ? &account->gpu_exports : &account->host_exports;
@@ -94,6 +125,7 @@ static void unlist(Export *export) {
 void registry_withdraw(Export *export) {
     export_index_remove(&export->registry->index, export);
     unlist(export);
+    tell_watchers(export->registry, export);
     discard(export->registry->store, export);
 }
 
@@ -178,19 +210,8 @@ void registry_note_import(Export *export, const Actor *importer) {
     export_note_importer(export, importer);
 }
 
-/* This is FNV-1a. The salt keeps a tenant from choosing names that fall into another's bucket. */
-static size_t find_bucket(const Registry *registry, const char *space, const char *name) {
-    uint64_t hash;
-    memcpy(&hash, registry->store->ledger->salt.bytes, sizeof hash);
-    const char *const parts[] = {space, name};
-    FOR_EACH_ELEMENT (part, parts)
-        for (const char *at = *part; *at; at++)
-            hash = (hash ^ (uint8_t)*at) * UINT64_C(0x100000001b3);
-    return (hash ^ hash >> 32) % WAITER_BUCKETS;
-}
-
 void registry_add_waiter(Registry *registry, ExportWaiter *waiter) {
-    size_t bucket = find_bucket(registry, waiter->space, waiter->name);
+    size_t bucket = hash_name(registry, waiter->space, waiter->name) % WAITER_BUCKETS;
     waiter->queue = &registry->waiters[bucket];
     TAILQ_INSERT_TAIL(waiter->queue, waiter, link);
 }
@@ -202,7 +223,7 @@ void export_waiter_cancel(ExportWaiter *waiter) {
 }
 
 static void wake_waiters(Registry *registry, Export *export) {
-    size_t bucket = find_bucket(registry, export->space, export->name);
+    size_t bucket = hash_name(registry, export->space, export->name) % WAITER_BUCKETS;
     for (ExportWaiter *waiter = TAILQ_FIRST(&registry->waiters[bucket]), *next; waiter;
          waiter = next) {
         next = TAILQ_NEXT(waiter, link);
@@ -328,6 +349,7 @@ int registry_publish(Registry *registry, Export *export, bool exclusive, Error *
     }
     finish_insertion(registry, export, previous);
     wake_waiters(registry, export);
+    tell_watchers(registry, export);
     return 0;
 }
 

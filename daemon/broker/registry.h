@@ -9,6 +9,7 @@
 #include "daemon/broker/export_index.h"
 
 #define WAITER_BUCKETS 512
+#define WATCHER_BUCKETS 128
 
 /* Waiters are woken in the order in which they came. */
 typedef TAILQ_HEAD(WaiterQueue, ExportWaiter) WaiterQueue;
@@ -24,6 +25,15 @@ typedef struct ExportWaiter {
     TAILQ_ENTRY(ExportWaiter) link;
 } ExportWaiter;
 
+/* Hears of each export that comes or goes under a prefix. The caller sets the first three members.
+ */
+typedef struct PrefixWatcher {
+    const char *space;
+    const char *prefix;
+    void (*changed)(struct PrefixWatcher *watcher); /* It must not touch the registry. */
+    LIST_ENTRY(PrefixWatcher) link;
+} PrefixWatcher;
+
 typedef struct Registry {
     struct event_base *loop;
     Quotas *quotas;
@@ -33,7 +43,8 @@ typedef struct Registry {
     TAILQ_HEAD(, Export) exports;
     size_t count;
     LIST_HEAD(, GpuUse) gpu_uses;
-    WaiterQueue waiters[WAITER_BUCKETS]; /* By a hash of space and name. */
+    WaiterQueue waiters[WAITER_BUCKETS];                  /* By a hash of space and name. */
+    LIST_HEAD(, PrefixWatcher) watchers[WATCHER_BUCKETS]; /* By a hash of the space. */
 } Registry;
 
 void registry_init(Registry *registry, struct event_base *loop, Quotas *quotas, Store *store);
@@ -59,3 +70,6 @@ void registry_note_import(Export *export, const Actor *importer);
 void registry_add_waiter(Registry *registry, ExportWaiter *waiter);
 /* Does nothing if `waiter` is not waiting. */
 void export_waiter_cancel(ExportWaiter *waiter);
+void registry_add_watcher(Registry *registry, PrefixWatcher *watcher);
+/* Does nothing if `watcher` is zeroed. */
+void prefix_watcher_cancel(PrefixWatcher *watcher);

@@ -35,6 +35,13 @@ int export_refuse_write(const char *name, Error *error) {
                      "'%s' was published read-only", name);
 }
 
+int export_prefix_check(const char *prefix, Error *error) {
+    if (prefix[0] == '\0' || export_name_check(prefix, error) == 0)
+        return 0;
+    return error_set_invalid(error, FIELD_PREFIX.name, error->remedy,
+                             "no name can begin with that prefix: %s", error->message);
+}
+
 int key_size_check(size_t size, const char *origin, Error *error) {
     if (size >= KEY_BYTES_MIN && size <= KEY_BYTES_MAX)
         return 0;

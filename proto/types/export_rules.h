@@ -6,6 +6,8 @@
 
 /* Accepts 1 to EXPORT_NAME_BYTES_MAX bytes of UTF-8 without control characters. */
 int export_name_check(const char *name, Error *error);
+/* Accepts the same, and also the empty string. */
+int export_prefix_check(const char *prefix, Error *error);
 /* Accepts the same, and NULL for an export without a layout. */
 int export_layout_check(const char *layout, Error *error);
 /* Fails with ERROR_READ_ONLY, for a copy to that read-only export. */

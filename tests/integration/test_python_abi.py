@@ -28,6 +28,7 @@ HANDLES = {
     "gdrclient_nics*": _abi.NicsHandle,
     "gdrclient_options*": _abi.OptionsHandle,
     "gdrclient_routes*": _abi.RoutesHandle,
+    "gdrclient_watch*": _abi.WatchHandle,
 }
 FUNCTION_POINTERS = re.findall(r"typedef [^;]*\(\*(\w+)\)\(", HEADER)
 C_TYPES = {

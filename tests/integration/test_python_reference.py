@@ -35,7 +35,7 @@ def describe_class(title, node):
     for member in node.body:
         if isinstance(member, ast.AnnAssign):
             names.add(member.target.id)
-        elif not isinstance(member, ast.FunctionDef):
+        elif not isinstance(member, (ast.FunctionDef, ast.AsyncFunctionDef)):
             continue
         elif member.name == "__init__":
             heading, arguments = describe_function(title, member)

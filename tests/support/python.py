@@ -7,6 +7,7 @@ import textwrap
 
 import pytest
 
+import gdrclient
 from support import BUILD, IS_SANITIZED, SOURCE, clean_environment
 
 PACKAGE = SOURCE / "client/python"
@@ -27,6 +28,14 @@ def python_environment():
     if IS_SANITIZED:
         pytest.skip("Python cannot load a sanitized library")
     return {"PYTHONPATH": PACKAGE, "GDRCLIENT_LIBRARY": BUILD / "client/libgdrclient.so.1"}
+
+
+def open_client(daemon, monkeypatch, **options):
+    """Returns a client in the test's own process."""
+    monkeypatch.setenv("GDRCLIENT_LIBRARY", str(python_environment()["GDRCLIENT_LIBRARY"]))
+    for variable in ("GDRD_KEY", "GDRD_KEY_FILE"):
+        monkeypatch.delenv(variable, raising=False)
+    return gdrclient.Client(socket=daemon.socket, **options)
 
 
 def run_python(script, env, prefix=()):

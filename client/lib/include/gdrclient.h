@@ -52,6 +52,7 @@ typedef struct gdrclient_gpus gdrclient_gpus;
 typedef struct gdrclient_nics gdrclient_nics;
 typedef struct gdrclient_findings gdrclient_findings;
 typedef struct gdrclient_routes gdrclient_routes;
+typedef struct gdrclient_watch gdrclient_watch;
 struct ibv_pd;
 struct ibv_mr;
 
@@ -163,10 +164,12 @@ int gdrclient_options_set_exclusive(gdrclient_options *options, bool exclusive);
  * does not interpret it. A size of 0 removes it. */
 int gdrclient_options_set_metadata(gdrclient_options *options, const void *metadata, size_t size);
 
-/* Sets how long gdrclient_import() waits for the name to be published. The default, 0, does not
- * wait, and GDRCLIENT_WAIT_FOREVER waits without end. Other negative values are out of range. If
- * gdrd is not answering, the import fails with -ETIME (daemon-silent) 3 seconds after its timeout
- * has passed. So does gdrclient_open(), if gdrd takes no connection. */
+/* Sets how long gdrclient_import() waits for the name to be published, and how long the calls under
+ * "Waiting and watching" wait. The default, 0, does not wait, and GDRCLIENT_WAIT_FOREVER waits
+ * without end. Other negative values are out of range. A gdrd that goes away has until the end of
+ * the timeout to come back, or 3 seconds if that is longer or there is no end. If gdrd is not
+ * answering, the call fails with -ETIME (daemon-silent) 3 seconds after its timeout has passed. So
+ * does gdrclient_open(), if gdrd takes no connection. */
 int gdrclient_options_set_timeout(gdrclient_options *options, int64_t milliseconds);
 
 /* Makes a call that talks to gdrd fail with -ETIME (daemon-silent) once this long has passed since
@@ -324,6 +327,44 @@ int gdrclient_copy_to(gdrclient *client, const char *name, size_t offset, gdrcli
  * gdrd may have withdrawn the name, or may still do so. */
 int gdrclient_withdraw(gdrclient *client, const char *name, const gdrclient_options *options,
                        gdrclient_error **error);
+
+/* Waiting and watching. These calls map nothing, do not poll, and go on through a restart of gdrd.
+ * The library has had them since version 0.2.0. */
+
+/* Finds the export `name` as gdrclient_import() does, with the options' timeout and newer_than. It
+ * gives a list of that one export, which the caller frees with gdrclient_exports_free().
+ *
+ * It fails with -ENOENT (no-such-export) if there is no such export and no timeout, with -ETIMEDOUT
+ * (wait-timed-out) if none came in time, and with -EINTR (interrupted) if a signal ended the wait.
+ */
+int gdrclient_wait(gdrclient *client, const char *name, const gdrclient_options *options,
+                   gdrclient_exports **ret, gdrclient_error **error);
+
+/* Begins to watch the exports whose names begin with `prefix`, which may be empty, and gives a
+ * watch that the caller frees with gdrclient_watch_close(). A watch outlives its client. It is for
+ * one thread at a time, and a child of fork() can only close it. */
+int gdrclient_watch_open(gdrclient *client, const char *prefix, const gdrclient_options *options,
+                         gdrclient_watch **ret, gdrclient_error **error);
+
+/* Gives the watched exports, sorted by name, as a list that the caller frees with
+ * gdrclient_exports_free(). The first list is there at once. Another follows whenever an export has
+ * come or gone since the last, and after a restart of gdrd. Changes in quick succession can share
+ * one list, so two lists can be equal. If a list is out of date when it is taken, the next follows
+ * at once.
+ *
+ * The call waits for the options' timeout, and with the default of 0 it never blocks. The client's
+ * deadline does not apply. It fails with -ETIMEDOUT (wait-timed-out) if no list came, and with
+ * -EINTR (interrupted) if a signal ended the wait. The watch stays usable after any failure. */
+int gdrclient_watch_next(gdrclient_watch *watch, const gdrclient_options *options,
+                         gdrclient_exports **ret, gdrclient_error **error);
+
+/* Returns a file descriptor for poll() or an event loop, or -1 for a NULL watch. It belongs to the
+ * watch and never changes. When it is readable, call gdrclient_watch_next() without a timeout. That
+ * can still find no list, for example while gdrd restarts. */
+int gdrclient_watch_fd(const gdrclient_watch *watch);
+
+/* Ends the watch, and closes its file descriptor. */
+void gdrclient_watch_close(gdrclient_watch *watch);
 
 /* Sharing between nodes. A fabric descriptor is a line of text, not a file descriptor. The
  * application carries it to another node by its own means, and no space protects it. */

@@ -2,73 +2,24 @@
 
 #include <sys/mman.h>
 
+#include "client/lib/waiting.h"
 #include "common/clock.h"
 #include "common/hex.h"
 #include "proto/io.gdrd.broker.h"
 #include "proto/types/export_rules.h"
 
-/* A request that gdrd has held for this long is not what crashed it, so the count of retries
- * starts again. A wait without end can then outlast any number of restarts. */
-#define LASTING_WAIT_MS 10000
-/* A wait that the deadline cuts short ends up to this much earlier still. gdrd can then report that
- * the name did not come, and is not taken for silent. */
-#define REPLY_MARGIN_MS 250
-
-static int ask_once(Operation *operation, const char *name, const gdrclient_options *options,
-                    uint64_t wait_ms, Message *ret, Error *error) {
+/* The timeout also bounds the requests for chunks, which gdrd answers from memory. It does not
+ * bound a copy or a question about the node, which can wait for a driver. */
+static int look_up(Lookup *lookup, const gdrclient_options *options, Error *error) {
+    if (options->timeout_ms > 0)
+        lookup->wait_ends_at = now_ms() + (uint64_t)options->timeout_ms;
     AUTO_REQUEST request = {0};
-    operation_begin_request(operation, &request, METHOD_BROKER_IMPORT);
-    writer_string(&request, FIELD_NAME, name);
+    operation_begin_request(lookup->operation, &request, METHOD_BROKER_IMPORT);
+    writer_string(&request, FIELD_NAME, lookup->name);
     if (options->newer_than > 0)
         writer_uint(&request, FIELD_NEWER_THAN, options->newer_than);
-    if (wait_ms != WAIT_NOT) {
-        writer_bool(&request, FIELD_WAIT, true);
-        writer_optional_uint(&request, FIELD_TIMEOUT_MS, wait_ms <= WIRE_NUMBER_MAX, wait_ms);
-    }
-    return operation_exchange(operation, &request, NULL, wait_ms, ret, error);
-}
-
-/* Returns how long to ask gdrd to wait. At least 1 ms of a wait stays, since 0 would ask for no
- * wait and so give another error. */
-static uint64_t choose_wait(const gdrclient_options *options, uint64_t elapsed_ms,
-                            const Deadline *deadline) {
-    if (options->timeout_ms == 0)
-        return WAIT_NOT;
-    uint64_t wait_ms = WAIT_WITHOUT_END;
-    if (options->timeout_ms > 0)
-        wait_ms =
-            (uint64_t)options->timeout_ms - u64_min(elapsed_ms, (uint64_t)options->timeout_ms);
-    if (deadline->ends_at != NO_DEADLINE) {
-        uint64_t left_ms = deadline->ends_at - u64_min(now_ms(), deadline->ends_at);
-        wait_ms = u64_min(wait_ms, left_ms - u64_min(left_ms / 4, REPLY_MARGIN_MS));
-    }
-    return u64_max(wait_ms, 1);
-}
-
-/* This does its own retrying, because after a restart of gdrd the request must ask only for the
- * time that is left. The timeout also bounds the requests for chunks, which gdrd answers from
- * memory. It does not bound a copy or a question about the node, which can wait for a driver. */
-static int look_up(Lookup *lookup, const gdrclient_options *options, Error *error) {
-    Operation *operation = lookup->operation;
-    uint64_t began = now_ms();
-    if (options->timeout_ms > 0)
-        lookup->wait_ends_at = began + (uint64_t)options->timeout_ms;
-    operation->deadline.wait_ends_at = lookup->wait_ends_at;
-    unsigned tries = 0;
-    int r;
-    for (uint64_t sent = began;; sent = now_ms()) {
-        r = operation_connect(operation, error);
-        if (r < 0)
-            break;
-        uint64_t wait_ms = choose_wait(options, now_ms() - began, &operation->deadline);
-        r = ask_once(operation, lookup->name, options, wait_ms, &lookup->reply, error);
-        if (r < 0 && now_ms() - sent > LASTING_WAIT_MS)
-            tries = 0;
-        if (!operation_should_retry(operation, &r, &tries, error))
-            break;
-    }
-    operation->deadline.wait_ends_at = 0;
-    return r;
+    return operation_call_waiting(lookup->operation, &request, options->timeout_ms, &lookup->reply,
+                                  error);
 }
 
 static int choose_kind(const json_object *export, int device, const MemoryKind **ret,

@@ -10,6 +10,7 @@ from gdrclient.buffer import Buffer, View
 from gdrclient.client import Client
 from gdrclient.listings import Export, Finding, Gpu, Nic, RouteTrial, gpus
 from gdrclient.rdma import Dmabuf, Registration, export_dmabuf, register
+from gdrclient.watch import Watch
 
 __version__ = "0.2.0"
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "Registration",
     "RouteTrial",
     "View",
+    "Watch",
     "export_dmabuf",
     "gpus",
     "library_version",

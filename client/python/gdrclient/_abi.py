@@ -105,6 +105,10 @@ class ExportsHandle(Handle):
     destructor = "gdrclient_exports_free"
 
 
+class WatchHandle(Handle):
+    destructor = "gdrclient_watch_close"
+
+
 class RoutesHandle(Handle):
     destructor = "gdrclient_routes_free"
 
@@ -189,6 +193,12 @@ PROTOTYPES = {
         ClientHandle, c_char_p, c_int, OptionsHandle, POINTER(BufferHandle)
     ),
     "gdrclient_withdraw": _fallible(ClientHandle, c_char_p, OptionsHandle),
+    # Waiting and watching
+    "gdrclient_wait": _fallible(ClientHandle, c_char_p, OptionsHandle, POINTER(ExportsHandle)),
+    "gdrclient_watch_open": _fallible(ClientHandle, c_char_p, OptionsHandle, POINTER(WatchHandle)),
+    "gdrclient_watch_next": _fallible(WatchHandle, OptionsHandle, POINTER(ExportsHandle)),
+    "gdrclient_watch_fd": Prototype(c_int, [WatchHandle]),
+    "gdrclient_watch_close": Prototype(None, [WatchHandle]),
     # Buffers
     "gdrclient_release": Prototype(None, [BufferHandle]),
     "gdrclient_buffer_address": Prototype(c_void_p, [BufferHandle]),
@@ -277,4 +287,9 @@ OPTIONAL_CALLS = {
     "gdrclient_list_with",
     "gdrclient_options_set_cancel_check",
     "gdrclient_options_set_deadline",
+    "gdrclient_wait",
+    "gdrclient_watch_close",
+    "gdrclient_watch_fd",
+    "gdrclient_watch_next",
+    "gdrclient_watch_open",
 }

@@ -68,10 +68,16 @@ def _cannot_load(problem: Exception) -> Error:
     return Error(errno.ENOENT, "no-library", f"cannot load libgdrclient: {problem}", remedy)
 
 
+class _Functions(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        message = f"this libgdrclient is too old to have {name}()"
+        raise Error(errno.ENOENT, "no-library", message, "Upgrade it to 0.2.0 or later.")
+
+
 @functools.cache
 def functions() -> dict[str, Any]:
     """Return the library's functions by name. An optional call is absent from an older library."""
-    found = {}
+    found = _Functions()
     try:
         library = ctypes.CDLL(_library_path())
         for name, prototype in _abi.PROTOTYPES.items():

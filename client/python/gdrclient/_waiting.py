@@ -16,11 +16,14 @@ import ctypes
 import errno
 import math
 import threading
-from collections.abc import Iterator
-from typing import Any
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
-from gdrclient._abi import OptionsHandle
+from gdrclient._abi import WAIT_FOREVER, OptionsHandle
 from gdrclient._library import Error, call, functions, invalid_argument, make_options, new_options
+
+Result = TypeVar("Result")
 
 # Longer times, such as math.inf, are cut to this, so that they fit the library's integers.
 _MILLISECONDS_MAX = 1 << 61
@@ -84,3 +87,32 @@ def waiting(deadline: float | None, **values: Any) -> Iterator[OptionsHandle | N
     finally:
         if raised:
             raise raised.pop() from None
+
+
+def keep_waiting(
+    attempt: Callable[[OptionsHandle | None], Result],
+    timeout: float | None,
+    deadline: float | None,
+    **values: Any,
+) -> Result:
+    """Make a call that waits for `timeout` seconds, or without end for None, despite signals."""
+    if timeout is not None and math.isnan(timeout):
+        raise invalid_argument("the timeout is not a number", "Give seconds, or None.")
+    began = time.monotonic()
+    wait = WAIT_FOREVER if timeout is None else milliseconds(timeout)
+    time_left = deadline
+    while True:
+        with waiting(time_left, timeout=wait, **values) as options:
+            try:
+                return attempt(options)
+            except Error as error:
+                # In a call that has no cancel check, any signal ends the wait. Unless a handler
+                # raises, as that of Ctrl-C does, the wait goes on.
+                if error.code != "interrupted":
+                    raise
+        elapsed = time.monotonic() - began
+        if timeout is not None:
+            # With 0, an absent name would give "no-such-export" in place of "wait-timed-out".
+            wait = max(1, milliseconds(timeout - elapsed))
+        if deadline is not None:
+            time_left = deadline - elapsed

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import os
-import time
 from typing import Any, Literal
 
 from gdrclient import _abi, listings
 from gdrclient._abi import ANYWHERE
 from gdrclient._library import (
-    Error,
     call,
     call_checked,
     check_sizes,
@@ -20,8 +18,9 @@ from gdrclient._library import (
     make_options,
     parse_choice,
 )
-from gdrclient._waiting import has_deadlines, milliseconds, waiting
+from gdrclient._waiting import has_deadlines, keep_waiting, milliseconds, waiting
 from gdrclient.buffer import Buffer, create_buffer
+from gdrclient.watch import Watch, wrap_watch
 
 Fabric = Literal["off", "prefer", "require"]
 Route = Literal["fd", "fabric", "copy"]
@@ -153,30 +152,44 @@ class Client:
         `timeout` is how many seconds to wait for the name, and None waits without end.
         """
         encoded = encode_string("name", name)
-        began = time.monotonic()
-        wait = _abi.WAIT_FOREVER if timeout is None else milliseconds(timeout)
-        time_left = deadline = self._deadline if deadline is None else deadline
-        while True:
-            with waiting(
-                time_left,
-                timeout=wait,
-                newer_than=newer_than,
-                allow_copy=allow_copy,
-                route=_parse_route(route),
-            ) as options:
-                try:
-                    return create_buffer("gdrclient_import", self._handle, encoded, device, options)
-                except Error as error:
-                    # In a call that has no cancel check, any signal ends the wait. Unless a handler
-                    # raises, as that of Ctrl-C does, the wait goes on.
-                    if error.code != "interrupted":
-                        raise
-            elapsed = time.monotonic() - began
-            if timeout is not None:
-                # With 0, an absent name would give "no-such-export" in place of "wait-timed-out".
-                wait = max(1, milliseconds(timeout - elapsed))
-            if deadline is not None:
-                time_left = deadline - elapsed
+        return keep_waiting(
+            lambda options: create_buffer(
+                "gdrclient_import", self._handle, encoded, device, options
+            ),
+            timeout,
+            self._deadline if deadline is None else deadline,
+            newer_than=newer_than,
+            allow_copy=allow_copy,
+            route=_parse_route(route),
+        )
+
+    def wait(
+        self,
+        name: str,
+        *,
+        newer_than: int = 0,
+        timeout: float | None = None,
+        deadline: float | None = None,
+    ) -> listings.Export:
+        """Wait for an export as attach() does, but only describe it."""
+        encoded = encode_string("name", name)
+        handle = keep_waiting(
+            lambda options: create(
+                _abi.ExportsHandle, "gdrclient_wait", self._handle, encoded, options
+            ),
+            timeout,
+            self._deadline if deadline is None else deadline,
+            newer_than=newer_than,
+        )
+        return listings.read_exports(handle)[0]
+
+    def watch(self, prefix: str = "", *, deadline: float | None = None) -> Watch:
+        """Begin to follow the exports whose names begin with `prefix`."""
+        encoded = encode_string("prefix", prefix)
+        with waiting(deadline) as options:
+            return wrap_watch(
+                create(_abi.WatchHandle, "gdrclient_watch_open", self._handle, encoded, options)
+            )
 
     def describe(self, buffer: Buffer, *, deadline: float | None = None) -> str:
         """Return the fabric descriptor of a buffer that has one chunk and a fabric handle.

@@ -139,7 +139,7 @@ static void assert_same_use(Use actual, Use expected) {
 
 static void compare_listing(World *world, size_t space) {
     size_t count = 0;
-    Export *const *listed = export_index_list(&world->registry.index, spaces[space], &count);
+    Export *const *listed = export_index_list(&world->registry.index, spaces[space], "", &count);
     size_t seen = 0;
     FOR_EACH (cell, world->cells + space * NAME_COUNT, NAME_COUNT)
         if (cell->generation > 0) {

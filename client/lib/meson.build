@@ -13,6 +13,7 @@ client_library = static_library(
     'memory/gpu_memory.c',
     'memory/headroom.c',
     'memory/host_memory.c',
+    'memory/loader.c',
     'memory/wrap.c',
     'rdma/register.c',
     'share/access.c',

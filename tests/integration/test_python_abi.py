@@ -25,6 +25,7 @@ HANDLES = {
     "gdrclient_exports*": _abi.ExportsHandle,
     "gdrclient_findings*": _abi.FindingsHandle,
     "gdrclient_gpus*": _abi.GpusHandle,
+    "gdrclient_loader*": _abi.LoaderHandle,
     "gdrclient_nics*": _abi.NicsHandle,
     "gdrclient_options*": _abi.OptionsHandle,
     "gdrclient_routes*": _abi.RoutesHandle,

@@ -231,7 +231,7 @@ static int run_command(void) {
         COMMAND(malloc),     COMMAND(register), COMMAND(dmabuf),   COMMAND(check),
         COMMAND(rdma_write), COMMAND(vmm),      COMMAND(wrap),     COMMAND(copy_from),
         COMMAND(copy_to),    COMMAND(routes),   COMMAND(describe), COMMAND(import_descriptor),
-        COMMAND(soak)};
+        COMMAND(soak),       COMMAND(load)};
     FOR_EACH_ELEMENT (command, commands)
         if (string_equal(command->name, agent.words[0]))
             return command->run();

@@ -43,6 +43,7 @@ int run_routes(void);
 int run_describe(void);
 int run_import_descriptor(void);
 int run_malloc(void);
+int run_load(void);
 int run_register(void);
 int run_rdma_write(void);
 int run_dmabuf(void);

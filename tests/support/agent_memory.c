@@ -1,5 +1,6 @@
-/* The agent's commands for memory that the library did not allocate. */
+/* The agent's commands for memory that the library did not allocate, and for files. */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <sys/resource.h>
 
 #include "common/driver/cuda_driver.h"
@@ -50,4 +51,16 @@ int run_malloc(void) {
     CudaResult (*allocate)(CudaAddress *, size_t) =
         dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuMemAlloc_v2");
     return allocate((CudaAddress *)&agent.foreign, size) == CUDA_OK ? 0 : -ENOMEM;
+}
+
+/* load SLOT PATH FILE_OFFSET BUFFER_OFFSET SIZE */
+int run_load(void) {
+    AUTO_CLOSE int fd = open(agent.words[2], O_RDONLY | O_CLOEXEC);
+    gdrclient_loader *loader = NULL;
+    int r = gdrclient_loader_new(*slot(), &loader, &agent.error);
+    if (r == 0)
+        r = gdrclient_loader_copy(loader, fd, (uint64_t)number(3), (size_t)number(4),
+                                  (size_t)number(5), &agent.error);
+    gdrclient_loader_free(loader);
+    return r;
 }

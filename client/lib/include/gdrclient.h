@@ -47,6 +47,7 @@ typedef struct gdrclient gdrclient;
 typedef struct gdrclient_error gdrclient_error;
 typedef struct gdrclient_options gdrclient_options;
 typedef struct gdrclient_buffer gdrclient_buffer;
+typedef struct gdrclient_loader gdrclient_loader;
 typedef struct gdrclient_exports gdrclient_exports;
 typedef struct gdrclient_gpus gdrclient_gpus;
 typedef struct gdrclient_nics gdrclient_nics;
@@ -462,6 +463,25 @@ int gdrclient_buffer_write(gdrclient_buffer *buffer, size_t offset, const void *
  * have arrived. It uses the primary context and fails as gdrclient_buffer_write() does. */
 int gdrclient_buffer_read(gdrclient_buffer *buffer, size_t offset, void *to, size_t size,
                           gdrclient_error **error);
+
+/* Makes a loader, which copies ranges of files into the buffer. For a GPU it takes the device's
+ * primary context, a stream and 1 MiB of pinned memory. Only one thread at a time may use a loader.
+ * To reach the speed of the GPU's link, give 8 to 16 threads a loader each, and ranges of many MiB.
+ * The buffer stays mapped until its loaders are freed, even after gdrclient_release().
+ * It is new in version 0.2.0. */
+int gdrclient_loader_new(gdrclient_buffer *buffer, gdrclient_loader **ret, gdrclient_error **error);
+
+/* Copies `size` bytes from `file_offset` in the file `fd` to `buffer_offset` in the buffer, and
+ * returns when they have arrived. It leaves the file's position alone, and is not ordered with
+ * other work on the GPU. It fails with -EINVAL (invalid-argument) if the range passes the end of
+ * the buffer or of the file, and with the errno of a read that fails. A part of the range may then
+ * have been written. It is new in version 0.2.0. */
+int gdrclient_loader_copy(gdrclient_loader *loader, int fd, uint64_t file_offset,
+                          size_t buffer_offset, size_t size, gdrclient_error **error);
+
+/* Frees a loader, which may be NULL. The driver may wait for the device's work when it frees the
+ * pinned memory. It is new in version 0.2.0. */
+void gdrclient_loader_free(gdrclient_loader *loader);
 
 /* Waits for all work in the primary context of the buffer's device. It returns 0 at once for host
  * memory, or if that context is not active. It fails with a CUDA error if the driver reports one,

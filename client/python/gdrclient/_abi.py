@@ -101,6 +101,10 @@ class BufferHandle(Handle):
     destructor = "gdrclient_release"
 
 
+class LoaderHandle(Handle):
+    destructor = "gdrclient_loader_free"
+
+
 class ExportsHandle(Handle):
     destructor = "gdrclient_exports_free"
 
@@ -227,6 +231,10 @@ PROTOTYPES = {
         POINTER(c_void_p),
     ),
     "gdrclient_dlpack_destructor": Prototype(c_void_p, [c_void_p, c_void_p]),
+    # Loaders
+    "gdrclient_loader_new": _fallible(BufferHandle, POINTER(LoaderHandle)),
+    "gdrclient_loader_copy": _fallible(LoaderHandle, c_int, c_uint64, c_size_t, c_size_t),
+    "gdrclient_loader_free": Prototype(None, [LoaderHandle]),
     # RDMA
     "gdrclient_register": _fallible(
         c_void_p, c_void_p, c_size_t, c_int, OptionsHandle, POINTER(c_void_p), POINTER(c_enum)
@@ -285,6 +293,9 @@ OPTIONAL_CALLS = {
     "gdrclient_error_system_errno",
     "gdrclient_list_nics_with",
     "gdrclient_list_with",
+    "gdrclient_loader_copy",
+    "gdrclient_loader_free",
+    "gdrclient_loader_new",
     "gdrclient_options_set_cancel_check",
     "gdrclient_options_set_deadline",
     "gdrclient_wait",

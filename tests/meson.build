@@ -23,8 +23,8 @@ workloads = [
   ),
   executable(
     'agent', 'support/agent.c', 'support/agent_memory.c', 'support/agent_rdma.c',
-    'support/agent_routes.c', 'support/agent_soak.c', 'support/pattern.c', agent_keys,
-    '../client/gdrctl/verify/loopback.c',
+    'support/agent_remap.c', 'support/agent_routes.c', 'support/agent_soak.c', 'support/pattern.c',
+    agent_keys, '../client/gdrctl/verify/loopback.c',
     dependencies: [gdrclient, driver_dependency, proto_dependency],
   ),
   executable(

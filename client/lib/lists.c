@@ -82,6 +82,14 @@ bool gdrclient_exports_is_persistent(const gdrclient_exports *exports, size_t in
     return field_is_true(list_item(exports, index), FIELD_PERSISTENT);
 }
 
+bool gdrclient_exports_is_read_only(const gdrclient_exports *exports, size_t index) {
+    return field_is_true(list_item(exports, index), FIELD_READ_ONLY);
+}
+
+const char *gdrclient_exports_layout(const gdrclient_exports *exports, size_t index) {
+    return field_string(list_item(exports, index), FIELD_LAYOUT);
+}
+
 struct gdrclient_gpus {
     size_t count;
     DeviceNames items[];

@@ -1,6 +1,7 @@
 #include "client/lib/options.h"
 
 #include "client/core/key.h"
+#include "client/lib/memory/ordering.h"
 #include "proto/types/wire_limits.h"
 
 const gdrclient_options *options_or_defaults(const gdrclient_options *options) {
@@ -33,6 +34,7 @@ void gdrclient_options_free(gdrclient_options *options) {
     free(options->socket_path);
     key_erase(&options->key);
     text_release(&options->metadata);
+    text_release(&options->layout);
     free(options);
 }
 
@@ -72,6 +74,20 @@ int gdrclient_options_set_metadata(gdrclient_options *options, const void *metad
     return copy_bytes(&options->metadata, metadata, size);
 }
 
+int gdrclient_options_set_layout(gdrclient_options *options, const char *layout) {
+    if (!options)
+        return -EINVAL;
+    text_release(&options->layout);
+    return copy_bytes(&options->layout, layout, layout ? strlen(layout) : 0);
+}
+
+int gdrclient_options_set_stream(gdrclient_options *options, void *stream) {
+    if (!options)
+        return -EINVAL;
+    options->stream = stream_from_caller(stream);
+    return 0;
+}
+
 int gdrclient_options_set_cancel_check(gdrclient_options *options, gdrclient_cancel_check check,
                                        void *context) {
     if (!options)
@@ -100,5 +116,6 @@ DEFINE_SETTER(generation, uint64_t, generation, value <= WIRE_NUMBER_MAX)
 DEFINE_SETTER(method, gdrclient_method, method, (unsigned)value <= GDRCLIENT_METHOD_DATA_DIRECT)
 DEFINE_SETTER(fabric, gdrclient_fabric, fabric, (unsigned)value <= GDRCLIENT_FABRIC_REQUIRE)
 DEFINE_SETTER(expose_whole_chunks, bool, exposes_whole_chunks, true)
+DEFINE_SETTER(read_only, bool, is_read_only, true)
 DEFINE_SETTER(allow_copy, bool, allows_copy, true)
 DEFINE_SETTER(route, gdrclient_route, only_route, (unsigned)value <= GDRCLIENT_ROUTE_COPY)

@@ -29,6 +29,10 @@ struct gdrclient_options {
     bool exposes_whole_chunks;
     bool allows_copy;
     gdrclient_route only_route; /* GDRCLIENT_ROUTE_LOCAL for any */
+    bool is_read_only;
+    Text layout;
+    void *stream;    /* as memory/ordering.h has it */
+    bool is_staging; /* for the import within a remap; it has no setter */
 };
 
 const gdrclient_options *options_or_defaults(const gdrclient_options *options);

@@ -9,6 +9,7 @@ install_data(
   'gdrclient/_abi.py',
   'gdrclient/_capsules.py',
   'gdrclient/_library.py',
+  'gdrclient/_pickling.py',
   'gdrclient/_waiting.py',
   'gdrclient/buffer.py',
   'gdrclient/client.py',

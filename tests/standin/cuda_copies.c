@@ -91,8 +91,9 @@ static size_t unpin(void *address) {
 }
 
 CudaResult cuMemHostUnregister(void *address) {
-    if (standin_state() != CUDA_OK)
-        return standin_state();
+    CudaResult result = standin_drain();
+    if (result != CUDA_OK)
+        return result;
     return unpin(address) > 0 ? CUDA_OK : CUDA_NOT_REGISTERED;
 }
 

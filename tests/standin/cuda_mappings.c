@@ -12,6 +12,7 @@ typedef struct Mapping {
     char *bytes; /* where the memfd is really mapped */
     Allocation *allocation;
     unsigned devices_with_access;
+    bool is_read_only;
 } Mapping;
 
 static LIST_HEAD(, Mapping) mappings;
@@ -56,6 +57,9 @@ CudaResult cuMemMap(CudaAddress address, size_t size, size_t offset, CudaHandle 
     Allocation *allocation = allocation_of(handle);
     if (flags != 0 || find_mapping(address))
         return CUDA_INVALID_VALUE;
+    CudaResult fault = machine_fault("cuMemMap");
+    if (fault != CUDA_OK)
+        return fault;
     if (offset != 0 || size != allocation->size)
         return CUDA_NOT_SUPPORTED;
     char *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, allocation->fd, 0);
@@ -88,6 +92,9 @@ CudaResult cuMemUnmap(CudaAddress address, size_t size) {
 CudaResult cuMemSetAccess(CudaAddress address, size_t size, const CudaAccess *access,
                           size_t count) {
     HOLD_LOCK;
+    CudaResult fault = machine_fault("cuMemSetAccess");
+    if (fault != CUDA_OK)
+        return fault;
     for (CudaAddress end = address + size; address < end;) {
         Mapping *mapping = find_mapping(address);
         if (!mapping)
@@ -101,6 +108,7 @@ CudaResult cuMemSetAccess(CudaAddress address, size_t size, const CudaAccess *ac
             if (allocation->is_by_fabric && !gpu->has_p2p)
                 return CUDA_NOT_SUPPORTED;
             mapping->devices_with_access |= 1U << grant->location.id;
+            mapping->is_read_only = grant->flags == CUDA_ACCESS_READ;
         }
         address = mapping->address + mapping->size;
     }
@@ -124,6 +132,8 @@ CudaResult cuPointerGetAttribute(void *value, int attribute, CudaAddress address
         *(int *)value = standin_ordinal(mapping->allocation->gpu);
     else if (attribute == CUDA_POINTER_HANDLE_TYPES)
         *(uint64_t *)value = (uint64_t)mapping->allocation->handle_types;
+    else if (attribute == CUDA_POINTER_ACCESS_FLAGS)
+        *(int *)value = mapping->is_read_only ? CUDA_ACCESS_READ : CUDA_ACCESS_READ_WRITE;
     else if (attribute == CUDA_POINTER_MAPPING_BASE)
         *(CudaAddress *)value = mapping->address;
     else if (attribute == CUDA_POINTER_MAPPING_SIZE)
@@ -173,7 +183,8 @@ CudaResult standin_access(CudaDevice device, CudaAddress address, char *host, si
     HOLD_LOCK;
     for (size_t done = 0; done < size;) {
         const Mapping *mapping = find_mapping(address + done);
-        if (!mapping || !(mapping->devices_with_access & 1U << device))
+        if (!mapping || !(mapping->devices_with_access & 1U << device) ||
+            (is_write && mapping->is_read_only))
             return CUDA_INVALID_VALUE;
         size_t offset = address + done - mapping->address;
         size_t step = u64_min(size - done, mapping->size - offset);

@@ -263,6 +263,16 @@ CudaResult cuCtxSynchronize(void) {
     return failures[device];
 }
 
+CudaResult standin_drain(void) {
+    LOCK_OR_RETURN;
+    CudaResult result = check_captures(NULL);
+    Stream *stream;
+    LIST_FOREACH (stream, &streams, link)
+        if (result == CUDA_OK && stream->device == standin_current_device())
+            wait_for(end_of(stream));
+    return result;
+}
+
 typedef struct {
     void (*function)(void *data);
     void *data;

@@ -27,5 +27,7 @@ typedef CudaResult StreamFunction(CudaDevice device, void *data);
 
 /* Queues a call of `function` with a copy of the `size` bytes at `data`. */
 CudaResult standin_enqueue(void *stream, StreamFunction *function, const void *data, size_t size);
+/* Waits for all streams of the current device, as the calls that free or unpin memory do. */
+CudaResult standin_drain(void);
 /* Returns the device that runs the stream's work, or -1 for a default stream with no context. */
 CudaDevice standin_stream_device(void *stream);

@@ -68,5 +68,10 @@ int machine_fault(const char *function) {
         usleep(SLOW_CALL_US);
     if (string_after(action, "crash"))
         raise(SIGKILL);
+    if (string_after(action, "nth ")) {
+        static _Atomic long call_count;
+        char *rest = NULL;
+        action = strtol(string_after(action, "nth "), &rest, 10) == ++call_count ? rest : NULL;
+    }
     return action ? (int)strtol(action, NULL, 10) : 0;
 }

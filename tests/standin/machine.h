@@ -40,5 +40,6 @@ typedef struct {
 
 const Machine *machine_get(void);
 /* Applies the action that STANDIN_FAULTS has for `function`. Returns the error that the function
- * should then return, or 0. The file is read at each call, so a test can change it at any time. */
+ * should then return, or 0. With "nth N" before the error, only the Nth call fails.
+ * The file is read at each call, so a test can change it at any time. */
 int machine_fault(const char *function);

@@ -37,6 +37,10 @@ static void set_option(const char *name, const char *value) {
         gdrclient_options_set_route(agent.options, (gdrclient_route)n);
     else if (string_equal(name, "allow_copy"))
         gdrclient_options_set_allow_copy(agent.options, n != 0);
+    else if (string_equal(name, "read_only"))
+        gdrclient_options_set_read_only(agent.options, n != 0);
+    else if (string_equal(name, "layout"))
+        gdrclient_options_set_layout(agent.options, value);
     else if (string_equal(name, "expose"))
         gdrclient_options_set_expose_whole_chunks(agent.options, n != 0);
     else if (string_equal(name, "metadata")) {
@@ -64,6 +68,8 @@ int describe(int result) {
     writer_uint(&agent.reply, FIELD_ROUTE, gdrclient_buffer_route(buffer));
     writer_bool(&agent.reply, FIELD_RDMA_CAPABLE, gdrclient_buffer_is_rdma_capable(buffer));
     writer_uint(&agent.reply, FIELD_GENERATION, gdrclient_buffer_generation(buffer));
+    writer_bool(&agent.reply, FIELD_READ_ONLY, gdrclient_buffer_is_read_only(buffer));
+    writer_bool(&agent.reply, FIELD_ASLEEP, gdrclient_buffer_is_asleep(buffer));
     writer_hex(&agent.reply, FIELD_METADATA, metadata, metadata_size);
     return 0;
 }
@@ -231,7 +237,7 @@ static int run_command(void) {
         COMMAND(malloc),     COMMAND(register), COMMAND(dmabuf),   COMMAND(check),
         COMMAND(rdma_write), COMMAND(vmm),      COMMAND(wrap),     COMMAND(copy_from),
         COMMAND(copy_to),    COMMAND(routes),   COMMAND(describe), COMMAND(import_descriptor),
-        COMMAND(soak),       COMMAND(load)};
+        COMMAND(soak),       COMMAND(remap),    COMMAND(sleep),    COMMAND(load)};
     FOR_EACH_ELEMENT (command, commands)
         if (string_equal(command->name, agent.words[0]))
             return command->run();

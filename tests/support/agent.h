@@ -47,4 +47,6 @@ int run_load(void);
 int run_register(void);
 int run_rdma_write(void);
 int run_dmabuf(void);
+int run_remap(void);
+int run_sleep(void);
 int run_soak(void);

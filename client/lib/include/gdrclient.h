@@ -100,6 +100,15 @@ typedef enum {
 /* This timeout makes an import wait without end. */
 #define GDRCLIENT_WAIT_FOREVER (-1)
 
+/* A `stream` is a CUstream or a cudaStream_t, or this value for none. NULL is the legacy default
+ * stream: that of the current context, or of the primary context of the buffer's device if no
+ * context of that device is current. */
+#define GDRCLIENT_NO_STREAM ((void *)-1)
+
+/* This `stream` stands for all work in the primary context of the buffer's device, and for none if
+ * the buffer is host memory. */
+#define GDRCLIENT_ALL_STREAMS ((void *)-2)
+
 /* This is the type of the function that gdrclient_options_set_cancel_check() takes. */
 typedef bool (*gdrclient_cancel_check)(void *context);
 
@@ -221,6 +230,24 @@ int gdrclient_options_set_generation(gdrclient_options *options, uint64_t genera
 /* Makes gdrclient_register() try only this method. The default is GDRCLIENT_METHOD_ANY. */
 int gdrclient_options_set_method(gdrclient_options *options, gdrclient_method method);
 
+/* Makes gdrclient_import() and gdrclient_import_descriptor() map for reading only, and makes
+ * gdrclient_publish() ask that of every importer. A write through such a mapping faults the writer
+ * and changes nothing. This stops accidents, not attackers: an importer can raise its own access,
+ * and the library of version 0.1.0 maps everything writable. The publisher's own buffer stays
+ * writable. The default is false. The library has had this call since version 0.2.0. */
+int gdrclient_options_set_read_only(gdrclient_options *options, bool read_only);
+
+/* Gives gdrclient_publish() a label for the arrangement of the bytes, such as a hash of the
+ * tensors' names, types and offsets, which gdrclient_remap() compares. It follows the rules for a
+ * name. NULL or an empty string removes it. The library has had this call since version 0.2.0. */
+int gdrclient_options_set_layout(gdrclient_options *options, const char *layout);
+
+/* Makes gdrclient_publish(), gdrclient_remap() and gdrclient_buffer_sleep() wait for the work that
+ * has been queued on `stream`, and for no other. Such a wait invalidates no capture of a CUDA
+ * graph, but if `stream` itself is being captured, the call fails with -EINVAL (invalid-argument).
+ * GDRCLIENT_NO_STREAM restores the default. The library has had this call since version 0.2.0. */
+int gdrclient_options_set_stream(gdrclient_options *options, void *stream);
+
 /* The client. A client stands for one gdrd and one space. It makes connections as it needs them,
  * and repeats a call that a restart of gdrd has cut off. */
 
@@ -235,7 +262,7 @@ int gdrclient_open(const gdrclient_options *options, gdrclient **ret, gdrclient_
 void gdrclient_close(gdrclient *client);
 
 /* Sharing memory. gdrd does not order GPU work. Finish writing to a buffer before you publish it,
- * and finish your own work on it before a copy. */
+ * or give the publish the stream that writes, and finish your own work on it before a copy. */
 
 /* Allocates `size` bytes on `device`, and gives a buffer that the caller frees with
  * gdrclient_release(). The buffer can be published and, where the GPU allows, registered with a
@@ -280,10 +307,11 @@ int gdrclient_wrap(void *address, size_t size, const gdrclient_options *options,
 int gdrclient_publish(gdrclient *client, gdrclient_buffer *buffer, const char *name,
                       const gdrclient_options *options, gdrclient_error **error);
 
-/* Maps the export `name` for reading and writing from `device`, and gives a buffer that the caller
- * frees with gdrclient_release(). It tries the file descriptors first and then the fabric handles.
- * It takes a copy only if the options allow one. The buffer stays valid whatever becomes of the
- * export, its publisher or gdrd.
+/* Maps the export `name` for access from `device`, and gives a buffer that the caller
+ * frees with gdrclient_release(). It is writable unless the options or the publisher say read-only.
+ * The call tries the file descriptors first and then the fabric handles. It takes a copy only if
+ * the options allow one. The buffer stays valid whatever becomes of the export, its publisher or
+ * gdrd.
  *
  * It fails with -ENOENT (no-such-export) if there is no such export, with -ETIMEDOUT
  * (wait-timed-out) if none came in time, and with -EINTR (interrupted) if a signal ended the wait.
@@ -294,6 +322,26 @@ int gdrclient_publish(gdrclient *client, gdrclient_buffer *buffer, const char *n
 int gdrclient_import(gdrclient *client, const char *name, int device,
                      const gdrclient_options *options, gdrclient_buffer **ret,
                      gdrclient_error **error);
+
+/* Maps the export `name` at the addresses of an imported buffer, in place of what is there, so that
+ * pointers, tensors and captured CUDA graphs stay valid and see the new memory. It also wakes a
+ * buffer that is asleep. The timeout and `newer_than` apply as in gdrclient_import(). If the buffer
+ * already maps that generation, nothing happens. The buffer keeps its device, route and access.
+ *
+ * Before it unmaps, the call waits for the stream of the options, or else that of the buffer, or
+ * else for all work on the device. Nothing else may use the buffer or its memory until it returns.
+ * The buffer takes the new export's metadata, so a pointer to the old becomes invalid. A
+ * registration with a NIC or with CUDA, and a dma-buf, would keep the old memory: end them first.
+ *
+ * It fails with -EXDEV (wrong-layout) unless the export has the buffer's size, offset within its
+ * chunks, exposed size, GPU and layout label. If neither has a label, their metadata must be equal.
+ * It fails with -EROFS (read-only) if the export is read-only and the buffer is not, with -EINVAL
+ * (invalid-argument) if the buffer was allocated, wrapped or copied here, and otherwise as
+ * gdrclient_import() does. After a failure the buffer is as it was. Only if the system also refuses
+ * to map the old memory again is it left asleep, and the message says so. The library has had this
+ * call since version 0.2.0. */
+int gdrclient_remap(gdrclient *client, gdrclient_buffer *buffer, const char *name,
+                    const gdrclient_options *options, gdrclient_error **error);
 
 /* Copies `size` bytes from `offset` in the export `name` to `buffer_offset` in the buffer, and
  * returns when that is done. The caller needs no access to the export's GPU. An export in GPU
@@ -316,7 +364,9 @@ int gdrclient_copy_from(gdrclient *client, const char *name, size_t offset,
                         const gdrclient_options *options, gdrclient_error **error);
 
 /* Copies `size` bytes from `buffer_offset` in the buffer to `offset` in the export `name`, and
- * returns when that is done. Its requirements and errors are those of gdrclient_copy_from(). */
+ * returns when that is done. Its requirements and errors are those of gdrclient_copy_from(). It
+ * also fails with -EROFS (read-only) if the export is read-only, as gdrclient_copy_from() does if
+ * the buffer is. */
 int gdrclient_copy_to(gdrclient *client, const char *name, size_t offset, gdrclient_buffer *buffer,
                       size_t buffer_offset, size_t size, const gdrclient_options *options,
                       gdrclient_error **error);
@@ -386,9 +436,9 @@ int gdrclient_buffer_describe_with(gdrclient *client, const gdrclient_buffer *bu
                                    const gdrclient_options *options,
                                    char text[GDRCLIENT_DESCRIPTOR_BYTES], gdrclient_error **error);
 
-/* Maps the memory that a fabric descriptor names for reading and writing from `device`, and gives a
- * buffer that the caller frees with gdrclient_release(). Of the options, only the deadline and the
- * cancel check apply.
+/* Maps the memory that a fabric descriptor names for access from `device`, and gives a
+ * buffer that the caller frees with gdrclient_release(). Of the options, only read-only, the
+ * deadline and the cancel check apply.
  *
  * It fails with -EINVAL (invalid-argument) if the text is garbled or in a newer format, and with
  * -EMEDIUMTYPE (wrong-memory-kind) if `device` is GDRCLIENT_HOST. It fails with -EHOSTUNREACH
@@ -402,10 +452,35 @@ int gdrclient_import_descriptor(gdrclient *client, const char *text, int device,
  * buffer and lasts as long as it does. For a NULL buffer, the calls that read a property return
  * NULL, 0 or false, unless they say otherwise. */
 
-/* Unmaps and frees the buffer, with which the GPU must have finished. If DLPack tensors were made
- * from it, that happens when the last of them is deleted. The memory itself lives on while an
- * export or another mapping holds it. */
+/* Unmaps and frees the buffer. If DLPack tensors were made from it, that happens when the last of
+ * them is deleted. It first waits for the buffer's stream or, if there is none and there were
+ * tensors, for all work on the device. Otherwise the GPU must have finished with the buffer. The
+ * memory itself lives on while an export or another mapping holds it. */
 void gdrclient_release(gdrclient_buffer *buffer);
+
+/* Says that all work on the buffer is queued on `stream`, or ordered before work that is. Releasing
+ * the buffer then waits for that stream and no other, and so by default do remapping and sleeping.
+ * The stream must outlast the buffer and its tensors. A stream that is being captured cannot be
+ * asked, so a release during its capture waits for the device instead, and the capture stays valid.
+ * It returns 0, or -EINVAL for a NULL buffer or the per-thread default stream. The library has had
+ * this call since version 0.2.0. */
+int gdrclient_buffer_set_stream(gdrclient_buffer *buffer, void *stream);
+
+/* Lets go of an imported buffer's memory and keeps its addresses, until gdrclient_remap() wakes it.
+ * Tensors and captured graphs stay valid, but touching the memory meanwhile is a fault. The memory
+ * is freed once no export and no other mapping holds it. The call waits as gdrclient_remap() does,
+ * and refuses the same buffers. A buffer that is asleep keeps its properties and metadata, and
+ * reading, writing or copying it fails with -EINVAL (invalid-argument). The library has had this
+ * call since version 0.2.0. */
+int gdrclient_buffer_sleep(gdrclient_buffer *buffer, const gdrclient_options *options,
+                           gdrclient_error **error);
+
+/* Returns whether the buffer is asleep. The library has had this call since version 0.2.0. */
+bool gdrclient_buffer_is_asleep(const gdrclient_buffer *buffer);
+
+/* Returns whether the buffer is mapped for reading only. The library has had this call since
+ * version 0.2.0. */
+bool gdrclient_buffer_is_read_only(const gdrclient_buffer *buffer);
 
 /* Returns the address of the buffer's first byte. For GPU memory this is a device pointer, which
  * the CPU cannot follow. */
@@ -450,17 +525,19 @@ uint64_t gdrclient_buffer_generation(const gdrclient_buffer *buffer);
 
 /* Returns the metadata that came with an imported buffer, or NULL if there is none. Its size goes
  * to `ret_size`, which may be NULL. The data is read-only and comes unchecked from the publisher,
- * so validate it before use. */
+ * so validate it before use. It lasts until the buffer is remapped or freed. */
 const void *gdrclient_buffer_metadata(const gdrclient_buffer *buffer, size_t *ret_size);
 
 /* Copies `size` bytes from host memory at `from` to `offset` in the buffer, and returns when they
  * have arrived. On a GPU it uses the device's primary context, and keeps that until the buffer is
- * released. It fails with -EINVAL (invalid-argument) if the range passes the end of the buffer. */
+ * released. It fails with -EINVAL (invalid-argument) if the range passes the end of the buffer, and
+ * with -EROFS (read-only) if the buffer is read-only. */
 int gdrclient_buffer_write(gdrclient_buffer *buffer, size_t offset, const void *from, size_t size,
                            gdrclient_error **error);
 
 /* Copies `size` bytes from `offset` in the buffer to host memory at `to`, and returns when they
- * have arrived. It uses the primary context and fails as gdrclient_buffer_write() does. */
+ * have arrived. It uses the primary context and checks the range as gdrclient_buffer_write() does.
+ */
 int gdrclient_buffer_read(gdrclient_buffer *buffer, size_t offset, void *to, size_t size,
                           gdrclient_error **error);
 
@@ -491,8 +568,8 @@ int gdrclient_buffer_synchronize(gdrclient_buffer *buffer, gdrclient_error **err
 /* Gives the contiguous array at `offset` in the buffer as a DLManagedTensor or, if `versioned` is
  * true, as a DLManagedTensorVersioned. `code` and `bits` are those of its DLDataType, and `shape`
  * has `dimensions` lengths, which are copied. The caller owns the tensor and frees it by calling
- * its deleter, which first synchronizes the buffer. Until then the buffer stays mapped, even after
- * gdrclient_release().
+ * its deleter. Until then the buffer stays mapped, even after
+ * gdrclient_release(). A versioned tensor of a read-only buffer has DLPack's read-only flag.
  *
  * It fails with -EINVAL (invalid-argument) if there are more than 64 dimensions, a length is
  * negative, `bits` is not a whole number of bytes, or the array passes the end of the buffer. */
@@ -520,7 +597,8 @@ gdrclient_capsule_destructor gdrclient_dlpack_destructor(gdrclient_capsule_is_va
 /* Registers memory with a NIC, as ibv_reg_mr() does. GPU memory is registered as a dma-buf, by Data
  * Direct where the NIC has it, or else as peer memory. The method that worked goes to `ret_method`,
  * which may be NULL. Work requests address the region by `address`, whatever the method. The caller
- * frees the region with ibv_dereg_mr(), before the memory.
+ * frees the region with ibv_dereg_mr(), before the memory. Read-only memory can be registered only
+ * without the flags for writing.
  *
  * A Data Direct region begins at the start of the page that `address` is in, so its keys also reach
  * the bytes before `address` there. If Data Direct is refused, as for another GPU's NIC, the
@@ -579,6 +657,14 @@ uint64_t gdrclient_exports_generation(const gdrclient_exports *exports, size_t i
 
 /* Returns whether the export outlasts the process that published it. */
 bool gdrclient_exports_is_persistent(const gdrclient_exports *exports, size_t index);
+
+/* Returns whether the export was published read-only. The library has had this call since version
+ * 0.2.0. */
+bool gdrclient_exports_is_read_only(const gdrclient_exports *exports, size_t index);
+
+/* Returns the export's layout label, or NULL if it has none. The library has had this call since
+ * version 0.2.0. */
+const char *gdrclient_exports_layout(const gdrclient_exports *exports, size_t index);
 
 /* The list of routes */
 

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include "client/lib/memory/ordering.h"
+
 int buffer_new(const MemoryKind *kind, gdrclient_route route, int device, gdrclient_buffer **ret,
                Error *error) {
     gdrclient_buffer *buffer = calloc(1, sizeof *buffer);
@@ -40,12 +42,33 @@ void attachment_free(Attachment *attachment) {
     free(attachment);
 }
 
+int buffer_hold_chunk(gdrclient_buffer *buffer, HeldChunk chunk, Error *error) {
+    HeldChunks *chunks = &buffer->chunks;
+    HeldChunk *items = reallocarray(chunks->items, chunks->count + 1, sizeof *items);
+    if (!items)
+        return error_set_no_memory(error);
+    items[chunks->count++] = chunk;
+    chunks->items = items;
+    return 0;
+}
+
+void buffer_drop_chunks(gdrclient_buffer *buffer) {
+    if (buffer->kind == &gpu_memory && buffer->pid == getpid())
+        FOR_EACH (chunk, buffer->chunks.items, buffer->chunks.count)
+            buffer->gpu.cuda->cuMemRelease(chunk->handle);
+    free(buffer->chunks.items);
+    buffer->chunks = (HeldChunks){0};
+}
+
 /* The caller and each DLPack tensor release the buffer once, and the last of them frees it. */
 void gdrclient_release(gdrclient_buffer *buffer) {
     if (!buffer || atomic_fetch_sub(&buffer->loan_count, 1) > 0)
         return;
+    buffer_wait_before_release(buffer);
     attachment_free(atomic_load(&buffer->attachment));
     buffer->kind->release(buffer);
+    buffer_drop_chunks(buffer);
+    free(buffer->layout);
     text_release(&buffer->note);
     if (buffer->metadata)
         munmap(buffer->metadata, buffer->metadata_size);
@@ -101,6 +124,14 @@ bool gdrclient_buffer_is_rdma_capable(const gdrclient_buffer *buffer) {
     return buffer && buffer->is_rdma_capable;
 }
 
+bool gdrclient_buffer_is_read_only(const gdrclient_buffer *buffer) {
+    return buffer && buffer->is_read_only;
+}
+
+bool gdrclient_buffer_is_asleep(const gdrclient_buffer *buffer) {
+    return buffer && buffer->is_asleep;
+}
+
 uint64_t gdrclient_buffer_generation(const gdrclient_buffer *buffer) {
     return buffer ? atomic_load(&buffer->generation) : 0;
 }
@@ -120,13 +151,25 @@ int buffer_check_range(const gdrclient_buffer *buffer, size_t offset, size_t siz
                              offset, what, buffer->size);
 }
 
+int buffer_check_access(const gdrclient_buffer *buffer, bool is_write, Error *error) {
+    if (buffer->is_asleep)
+        return error_set_invalid(error, "buffer", "Wake it first, by remapping it.",
+                                 "the buffer is asleep, and has no memory");
+    if (is_write && buffer->is_read_only)
+        return error_set(error, ERROR_READ_ONLY,
+                         "Write to a buffer of your own, and publish that if others need it.",
+                         "the buffer is mapped read-only");
+    return 0;
+}
+
 int buffer_copy(gdrclient_buffer *buffer, size_t offset, void *host, size_t size, bool is_write,
                 Error *error) {
     int r = buffer_check_range(buffer, offset, size, "the buffer", error);
     if (r < 0)
         return r;
-    if (size == 0)
-        return 0;
+    r = buffer_check_access(buffer, is_write, error);
+    if (r < 0 || size == 0)
+        return r;
     char *inside = buffer->base + buffer->offset + offset;
     if (is_write)
         return buffer->kind->copy(buffer, inside, host, size, true, error);
@@ -148,13 +191,5 @@ int gdrclient_buffer_read(gdrclient_buffer *buffer, size_t offset, void *to, siz
         return error_deliver_null_argument(ret_error);
     Error error;
     int r = buffer_copy(buffer, offset, to, size, false, &error);
-    return error_deliver(r, &error, ret_error);
-}
-
-int gdrclient_buffer_synchronize(gdrclient_buffer *buffer, gdrclient_error **ret_error) {
-    if (!buffer)
-        return error_deliver_null_argument(ret_error);
-    Error error;
-    int r = buffer->kind->synchronize(buffer, &error);
     return error_deliver(r, &error, ret_error);
 }

@@ -22,6 +22,17 @@ typedef struct {
     uint8_t fabric_handle[FABRIC_HANDLE_BYTES]; /* if the buffer has one, or comes by that route */
 } SharedChunk;
 
+/* A chunk that a buffer has mapped from its shared form. */
+typedef struct {
+    size_t size;
+    CudaHandle handle; /* of GPU memory, with which a remap that fails can map the chunk again */
+} HeldChunk;
+
+typedef struct {
+    HeldChunk *items;
+    size_t count;
+} HeldChunks;
+
 /* The connection on which gdrd holds a buffer for copies; see share/broker_copy.h. */
 typedef struct {
     Connection *connection;
@@ -43,8 +54,11 @@ typedef struct {
     /* Copies from host memory into the buffer if `is_write`, and otherwise the other way. */
     int (*copy)(gdrclient_buffer *buffer, void *to, const void *from, size_t size, bool is_write,
                 Error *error);
-    /* Waits for the work that may still touch the buffer. */
-    int (*synchronize)(gdrclient_buffer *buffer, Error *error);
+    /* Maps the chunks of `staged` in place of the buffer's, and leaves both lists as they are.
+     * After a failure the old chunks are mapped, or else `mapped_size` is 0. */
+    int (*replace)(gdrclient_buffer *buffer, const gdrclient_buffer *staged, Error *error);
+    /* Unmaps the chunks, and keeps their addresses reserved. */
+    int (*unmap)(gdrclient_buffer *buffer, Error *error);
     /* Frees the memory and the addresses, also of a buffer that is only half built. */
     void (*release)(gdrclient_buffer *buffer);
 } MemoryKind;
@@ -64,6 +78,14 @@ struct gdrclient_buffer {
     atomic_size_t loan_count; /* live DLPack tensors, each of which calls gdrclient_release() */
     bool is_own;              /* false for a mapping of another process's memory */
     bool is_rdma_capable;
+    bool is_read_only;
+    bool is_staged; /* it only holds the memory for a remap; see share/remap.c */
+    bool is_asleep;
+    atomic_bool is_changing; /* while a thread remaps it or puts it to sleep */
+    _Atomic(void *) stream;  /* that its release waits for; see ordering.h */
+    HeldChunks chunks;
+    uint64_t mapped_generation; /* unlike `generation`, a copy does not change it */
+    char *layout;               /* the publisher's label, or NULL */
     Text note;
     _Atomic(gdrclient_copy_path) copy_path;
     _Atomic(Attachment *) attachment; /* NULL if there is none, or while a copy is using it */
@@ -105,6 +127,12 @@ int buffer_do_without_fabric(gdrclient_buffer *buffer, gdrclient_fabric fabric, 
 /* Fails unless the range lies within the buffer. `what` names the buffer in the error. */
 int buffer_check_range(const gdrclient_buffer *buffer, size_t offset, size_t size, const char *what,
                        Error *error);
+/* Fails if the buffer is asleep, or if `is_write` and it is read-only. */
+int buffer_check_access(const gdrclient_buffer *buffer, bool is_write, Error *error);
+/* Adds a chunk to the buffer's list, which on success owns its handle. */
+int buffer_hold_chunk(gdrclient_buffer *buffer, HeldChunk chunk, Error *error);
+/* Empties that list, and releases the handles. */
+void buffer_drop_chunks(gdrclient_buffer *buffer);
 /* Copies from `host` into the buffer if `is_write`, and otherwise the other way. */
 int buffer_copy(gdrclient_buffer *buffer, size_t offset, void *host, size_t size, bool is_write,
                 Error *error);

@@ -8,6 +8,7 @@
 #define DLPACK_DEVICE_CPU 1
 #define DLPACK_DEVICE_CUDA 2
 #define DLPACK_MAJOR_VERSION 1
+#define DLPACK_FLAG_READ_ONLY 1
 #define DIMENSIONS_MAX 64
 #define SHAPE_REMEDY "Give up to 64 lengths of 0 or more, and whole bytes for each element."
 
@@ -69,9 +70,10 @@ static void tensor_delete(void *managed) {
     BufferTensor *tensor = CONTAINER_OF(managed, BufferTensor, managed);
     gdrclient_buffer *buffer = tensor->buffer;
     free(tensor);
-    /* An array library may free a tensor while its kernels still run, and unmapping does not wait
-     * for them. */
-    (void)gdrclient_buffer_synchronize(buffer, NULL);
+    /* An array library may free a tensor while its kernels still run, so whoever releases the
+     * buffer last has to wait for them. */
+    void *none = NULL;
+    atomic_compare_exchange_strong(&buffer->stream, &none, GDRCLIENT_ALL_STREAMS);
     gdrclient_release(buffer);
 }
 
@@ -104,8 +106,11 @@ static void tensor_describe(BufferTensor *tensor, const TensorRequest *request) 
                           .shape = tensor->shape_and_strides,
                           .strides = tensor->shape_and_strides + request->dimension_count};
     if (request->is_versioned)
-        tensor->managed.versioned = (VersionedTensor){
-            .major = DLPACK_MAJOR_VERSION, .deleter = tensor_delete, .tensor = description};
+        tensor->managed.versioned =
+            (VersionedTensor){.major = DLPACK_MAJOR_VERSION,
+                              .deleter = tensor_delete,
+                              .flags = buffer->is_read_only ? DLPACK_FLAG_READ_ONLY : 0,
+                              .tensor = description};
     else
         tensor->managed.plain = (ManagedTensor){.tensor = description, .deleter = tensor_delete};
 }

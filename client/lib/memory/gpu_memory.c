@@ -2,8 +2,8 @@
  *
  * Allocating and importing take the same steps: get a handle, reserve addresses, map the handle,
  * and give the device access. None of them needs a CUDA context, which would cost a process half a
- * GiB of GPU memory. Only copying and synchronizing use one. They push the device's primary context
- * and pop it again, so the caller's current context is left as it was. */
+ * GiB of GPU memory. Only copying uses one. It pushes the device's primary context
+ * and pops it again, so the caller's current context is left as it was. */
 #include <stdio.h>
 
 #include "client/core/view.h"
@@ -60,8 +60,11 @@ static void read_rdma_flag(gdrclient_buffer *buffer) {
 }
 
 static int finish(gdrclient_buffer *buffer, Error *error) {
+    if (buffer->is_staged)
+        return 0;
     const Cuda *cuda = buffer->gpu.cuda;
-    CudaAccess access = {{CUDA_LOCATION_DEVICE, buffer->gpu.device}, CUDA_ACCESS_READ_WRITE};
+    CudaAccess access = {{CUDA_LOCATION_DEVICE, buffer->gpu.device},
+                         buffer->is_read_only ? CUDA_ACCESS_READ : CUDA_ACCESS_READ_WRITE};
     CudaResult result =
         cuda->cuMemSetAccess(address_of(buffer->base), buffer->total_size, &access, 1);
     buffer->gpu.refusal = (DriverRefusal){.result = result, .came_after_import = true};
@@ -203,7 +206,7 @@ static int export_chunk(const gdrclient_buffer *buffer, size_t at, SharedChunk *
 static int reserve(gdrclient_buffer *buffer, Error *error) {
     buffer->gpu.uuid_text = gpu_uuid_format(&buffer->gpu.uuid);
     int r = open_device(buffer, error);
-    if (r < 0)
+    if (r < 0 || buffer->is_staged)
         return r;
     return reserve_addresses(buffer, error);
 }
@@ -220,9 +223,52 @@ static int map_chunk(gdrclient_buffer *buffer, const SharedChunk *chunk, Error *
     buffer->gpu.refusal = (DriverRefusal){.result = result};
     if (result != CUDA_OK)
         return cuda_set_error(cuda, result, "import GPU memory", error);
-    int r = map_handle(buffer, handle, chunk->size, error);
-    /* The mapping keeps the memory alive without the handle. */
-    cuda->cuMemRelease(handle);
+    int r = buffer_hold_chunk(buffer, (HeldChunk){chunk->size, handle}, error);
+    if (r < 0) {
+        cuda->cuMemRelease(handle);
+        return r;
+    }
+    if (!buffer->is_staged)
+        return map_handle(buffer, handle, chunk->size, error);
+    buffer->mapped_size += chunk->size;
+    return 0;
+}
+
+static int unmap(gdrclient_buffer *buffer, Error *error) {
+    if (buffer->mapped_size == 0)
+        return 0;
+    const Cuda *cuda = buffer->gpu.cuda;
+    CudaResult result = cuda->cuMemUnmap(address_of(buffer->base), buffer->mapped_size);
+    if (result != CUDA_OK)
+        return cuda_set_error(cuda, result, "unmap GPU memory", error);
+    buffer->mapped_size = 0;
+    return 0;
+}
+
+/* Maps all of the chunks at the buffer's empty addresses, or none. */
+static int place_chunks(gdrclient_buffer *buffer, const HeldChunks *chunks, Error *error) {
+    int r = 0;
+    for (size_t i = 0; r >= 0 && i < chunks->count; i++)
+        r = map_handle(buffer, chunks->items[i].handle, chunks->items[i].size, error);
+    if (r >= 0)
+        r = finish(buffer, error);
+    if (r < 0) {
+        Error unused;
+        (void)unmap(buffer, &unused);
+        buffer->mapped_size = 0;
+    }
+    return r;
+}
+
+/* The driver maps only at empty addresses, so for a moment the buffer has no memory. */
+static int replace(gdrclient_buffer *buffer, const gdrclient_buffer *staged, Error *error) {
+    int r = unmap(buffer, error);
+    if (r < 0)
+        return r;
+    r = place_chunks(buffer, &staged->chunks, error);
+    Error unused;
+    if (r < 0 && !buffer->is_asleep)
+        (void)place_chunks(buffer, &buffer->chunks, &unused);
     return r;
 }
 
@@ -258,39 +304,12 @@ static int copy(gdrclient_buffer *buffer, void *to, const void *from, size_t siz
     return result == CUDA_OK ? 0 : cuda_set_error(cuda, result, "copy GPU memory", error);
 }
 
-static CudaResult synchronize_primary_context(const Cuda *cuda, CudaDevice device) {
-    unsigned flags = 0;
-    int is_active = 0;
-    CudaContext *context = NULL;
-    /* An inactive context has no work, and retaining it would create it, which takes half a GiB of
-     * GPU memory. */
-    CudaResult result = cuda->cuDevicePrimaryCtxGetState(device, &flags, &is_active);
-    if (result != CUDA_OK || !is_active)
-        return result;
-    result = cuda->cuDevicePrimaryCtxRetain(&context, device);
-    if (result != CUDA_OK)
-        return result;
-    result = cuda->cuCtxPushCurrent_v2(context);
-    if (result == CUDA_OK) {
-        result = cuda->cuCtxSynchronize();
-        cuda->cuCtxPopCurrent_v2(&context);
-    }
-    cuda->cuDevicePrimaryCtxRelease_v2(device);
-    return result;
-}
-
-static int synchronize(gdrclient_buffer *buffer, Error *error) {
-    const Cuda *cuda = buffer->gpu.cuda;
-    CudaResult result = synchronize_primary_context(cuda, buffer->gpu.device);
-    return result == CUDA_OK ? 0 : cuda_set_error(cuda, result, "wait for the GPU", error);
-}
-
 static void release(gdrclient_buffer *buffer) {
     /* CUDA does not survive fork(), and a child may have reused the numbers of the driver's fds. */
     if (buffer->pid != getpid())
         return;
     const Cuda *cuda = buffer->gpu.cuda;
-    if (buffer->mapped_size > 0)
+    if (buffer->base && buffer->mapped_size > 0)
         cuda->cuMemUnmap(address_of(buffer->base), buffer->mapped_size);
     if (buffer->base && !buffer->gpu.is_wrapped)
         cuda->cuMemAddressFree(address_of(buffer->base), buffer->total_size);
@@ -307,6 +326,7 @@ const MemoryKind gpu_memory = {
     .map_chunk = map_chunk,
     .finish = finish,
     .copy = copy,
-    .synchronize = synchronize,
+    .replace = replace,
+    .unmap = unmap,
     .release = release,
 };

@@ -14,9 +14,14 @@
 /* Holes of up to this size are not worth the time that it takes an import to read the headroom. */
 #define HARMLESS_HOLE_BYTES MIB
 
+/* Reserves addresses anywhere, or in place of whatever is mapped at `address`. */
+static void *map_nothing(void *address, size_t size) {
+    return mmap(address, size, PROT_NONE,
+                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED : 0), -1, 0);
+}
+
 static int reserve(gdrclient_buffer *buffer, Error *error) {
-    void *base = mmap(NULL, buffer->total_size, PROT_NONE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void *base = map_nothing(NULL, buffer->total_size);
     if (base == MAP_FAILED)
         return error_set_errno(error, errno, "reserve %zu bytes of addresses", buffer->total_size);
     buffer->base = base;
@@ -34,12 +39,60 @@ static size_t measure_holes(int memfd, size_t size) {
 
 static int map_chunk(gdrclient_buffer *buffer, const SharedChunk *chunk, Error *error) {
     size_t size = chunk->size;
-    if (mmap(buffer->base + buffer->mapped_size, size, PROT_READ | PROT_WRITE,
-             MAP_SHARED | MAP_FIXED, chunk->fd, 0) == MAP_FAILED)
+    int protection = buffer->is_read_only ? PROT_READ : PROT_READ | PROT_WRITE;
+    if (mmap(buffer->base + buffer->mapped_size, size, protection, MAP_SHARED | MAP_FIXED,
+             chunk->fd, 0) == MAP_FAILED)
         return error_set_errno(error, errno, "map %zu bytes of shared memory", size);
     buffer->mapped_size += size;
     buffer->hole_size += measure_holes(chunk->fd, size);
+    return buffer_hold_chunk(buffer, (HeldChunk){.size = size}, error);
+}
+
+static int unmap(gdrclient_buffer *buffer, Error *error) {
+    if (map_nothing(buffer->base, buffer->total_size) == MAP_FAILED)
+        return error_set_errno(error, errno, "unmap shared memory");
+    buffer->mapped_size = 0;
     return 0;
+}
+
+/* Maps the chunks that are at `from` at `to` as well, each in one step and without its fd. That is
+ * what mremap() does with an old size of 0. */
+static int duplicate_chunks(const HeldChunks *chunks, char *from, char *to, Error *error) {
+    size_t at = 0;
+    FOR_EACH (chunk, chunks->items, chunks->count) {
+        if (mremap(from + at, 0, chunk->size, MREMAP_MAYMOVE | MREMAP_FIXED, to + at) == MAP_FAILED)
+            return error_set_errno(error, errno, "remap %zu bytes of shared memory", chunk->size);
+        at += chunk->size;
+    }
+    return 0;
+}
+
+/* `backup` keeps the old chunks within reach while the new ones cover them. */
+static int replace_with_backup(gdrclient_buffer *buffer, const gdrclient_buffer *staged,
+                               char *backup, Error *error) {
+    int r = duplicate_chunks(&buffer->chunks, buffer->base, backup, error);
+    if (r < 0)
+        return r;
+    r = duplicate_chunks(&staged->chunks, staged->base, buffer->base, error);
+    if (r >= 0) {
+        buffer->mapped_size = buffer->total_size;
+        return 0;
+    }
+    Error unused;
+    if (buffer->is_asleep || duplicate_chunks(&buffer->chunks, backup, buffer->base, &unused) < 0) {
+        (void)unmap(buffer, &unused);
+        buffer->mapped_size = 0;
+    }
+    return r;
+}
+
+static int replace(gdrclient_buffer *buffer, const gdrclient_buffer *staged, Error *error) {
+    void *backup = map_nothing(NULL, buffer->total_size);
+    if (backup == MAP_FAILED)
+        return error_set_errno(error, errno, "reserve %zu bytes of addresses", buffer->total_size);
+    int r = replace_with_backup(buffer, staged, backup, error);
+    munmap(backup, buffer->total_size);
+    return r;
 }
 
 static int do_nothing(gdrclient_buffer *buffer, Error *error) {
@@ -187,6 +240,7 @@ const MemoryKind host_memory = {
     .map_chunk = map_chunk,
     .finish = do_nothing,
     .copy = copy,
-    .synchronize = do_nothing,
+    .replace = replace,
+    .unmap = unmap,
     .release = release,
 };

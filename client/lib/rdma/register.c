@@ -21,6 +21,7 @@
 /* This is the kernel's internal ENOTSUPP, for which libc has no name. NVIDIA's driver returns it
  * when its topology check refuses the NIC. */
 #define KERNEL_ENOTSUPP 524
+#define READ_ONLY_REMEDY "Register read-only memory with no flag for writing."
 #define BAR1_REMEDY                                                                                \
     "Register less at a time; 'nvidia-smi -q -d MEMORY' shows how much of BAR1 is free."
 
@@ -83,9 +84,9 @@ static int register_host(Registration *registration, Error *error) {
         return refuse(error, r, "the NIC or the host can pin no more pages",
                       "Use huge pages, or register less at a time.");
     if (r == -EFAULT)
-        return refuse(
-            error, r, "the range is not mapped, is read-only, or has no pages to pin",
-            "Check the address and size. For a GDRCopy mapping, register the device pointer.");
+        return refuse(error, r, "the range is not mapped, is read-only, or has no pages to pin",
+                      "Check the address and size. " READ_ONLY_REMEDY
+                      " For a GDRCopy mapping, register the device pointer.");
     return refuse_otherwise(error, r);
 }
 
@@ -202,7 +203,20 @@ static void note_failure(Text *causes, Text *remedies, const char *method, const
 }
 
 /* `method` comes in as the caller's choice, and on success tells which one worked. */
+/* A NIC does not go through the GPU's page tables, so it could write what the mapping forbids. For
+ * host memory the kernel makes this check. */
+static bool would_write_read_only(const Registration *registration) {
+    int writes = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+    int allowed = 0;
+    return (registration->access & writes) &&
+           registration->cuda->cuPointerGetAttribute(&allowed, CUDA_POINTER_ACCESS_FLAGS,
+                                                     (uintptr_t)registration->address) == CUDA_OK &&
+           allowed == CUDA_ACCESS_READ;
+}
+
 static int register_gpu(Registration *registration, gdrclient_method *method, Error *error) {
+    if (would_write_read_only(registration))
+        return error_set(error, ERROR_CANNOT_REGISTER, READ_ONLY_REMEDY, "the range is read-only");
     if (*method == GDRCLIENT_METHOD_DATA_DIRECT) {
         if (register_data_direct(registration, error) >= 0)
             return 0;

@@ -27,6 +27,8 @@ static int copy_locally(Operation *operation, gdrclient_buffer *buffer, const Co
     uint64_t generation = atomic_load(&export->generation);
     if (range->generation > 0 && generation != range->generation)
         return fail_as_superseded(range, error);
+    if (range->is_write && export->is_read_only)
+        return export_refuse_write(range->name, error);
     r = buffer_check_range(export, range->offset, range->size, "the export", error);
     if (r < 0)
         return r;
@@ -53,6 +55,9 @@ static int copy(Operation *operation, gdrclient_buffer *buffer, const CopyRange 
     if (r < 0)
         return r;
     r = buffer_check_range(buffer, range->buffer_offset, range->size, "the buffer", error);
+    if (r < 0)
+        return r;
+    r = buffer_check_access(buffer, !range->is_write, error);
     if (r < 0)
         return r;
     if (buffer->kind == &host_memory)

@@ -157,7 +157,7 @@ static int map_only_chunk(gdrclient_buffer *buffer, const SharedChunk *chunk, Er
 }
 
 static int map(Operation *operation, const FabricDescriptor *descriptor, int device,
-               gdrclient_buffer **ret, Error *error) {
+               bool is_read_only, gdrclient_buffer **ret, Error *error) {
     RouteFacts facts = {.has_fabric_handle = true};
     int r = access_gather_facts(operation, gpu_uuid_format(&descriptor->gpu).text, &facts, error);
     if (r < 0)
@@ -173,6 +173,7 @@ static int map(Operation *operation, const FabricDescriptor *descriptor, int dev
     r = buffer_new(&gpu_memory, GDRCLIENT_ROUTE_FABRIC, device, &buffer, error);
     if (r < 0)
         return r;
+    buffer->is_read_only = is_read_only;
     buffer->gpu.uuid = descriptor->gpu;
     buffer->total_size = descriptor->chunk.size;
     buffer->offset = descriptor->offset;
@@ -186,8 +187,8 @@ static int map(Operation *operation, const FabricDescriptor *descriptor, int dev
     return 0;
 }
 
-static int import(Operation *operation, const char *text, int device, gdrclient_buffer **ret,
-                  Error *error) {
+static int import(Operation *operation, const char *text, int device, bool is_read_only,
+                  gdrclient_buffer **ret, Error *error) {
     FabricDescriptor descriptor;
     int r = fabric_descriptor_parse(text, &descriptor, error);
     if (r < 0)
@@ -202,7 +203,7 @@ static int import(Operation *operation, const char *text, int device, gdrclient_
             return r;
         device = route_choose_device(device, device_find(cuda, &descriptor.gpu));
     }
-    r = map(operation, &descriptor, device, ret, error);
+    r = map(operation, &descriptor, device, is_read_only, ret, error);
     if (r < 0 && error->code == ERROR_NO_ROUTE)
         return error_set(error, ERROR_NO_ROUTE, error->remedy,
                          "no route leads to the buffer on %s: %s",
@@ -217,6 +218,7 @@ int gdrclient_import_descriptor(gdrclient *client, const char *text, int device,
         return error_deliver_null_argument(ret_error);
     Error error;
     AUTO_OPERATION operation = operation_begin(client, options);
-    int r = import(&operation, text, device, ret, &error);
+    int r =
+        import(&operation, text, device, options_or_defaults(options)->is_read_only, ret, &error);
     return error_deliver(r, &error, ret_error);
 }

@@ -57,6 +57,10 @@ static int take_copy(Import *import, gdrclient_buffer **ret, Error *error) {
     r = lookup_describe(lookup, buffer, error);
     if (r < 0)
         return r;
+    /* A program must not be able to write by one route what it cannot by the others. */
+    r = buffer->is_read_only ? gpu_memory.finish(buffer, error) : 0;
+    if (r < 0)
+        return r;
     /* A snapshot is seldom copied into again, so gdrd need not keep it mapped. */
     attachment_free(atomic_exchange(&buffer->attachment, NULL));
     buffer->route = GDRCLIENT_ROUTE_COPY;

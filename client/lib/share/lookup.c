@@ -77,6 +77,8 @@ int lookup_make(Lookup *lookup, Operation *operation, const char *name, int devi
     if (r < 0)
         return r;
     lookup->export = field(reply_parameters(&lookup->reply), FIELD_EXPORT);
+    lookup->is_read_only = options->is_read_only || field_is_true(lookup->export, FIELD_READ_ONLY);
+    lookup->is_staging = options->is_staging;
     r = choose_kind(lookup->export, device, &lookup->kind, error);
     if (r < 0)
         return r;
@@ -92,7 +94,12 @@ void lookup_release(Lookup *lookup) {
 
 int lookup_describe(Lookup *lookup, gdrclient_buffer *buffer, Error *error) {
     Message *reply = &lookup->reply;
-    atomic_store(&buffer->generation, field_uint_or(lookup->export, FIELD_GENERATION, 0));
+    buffer->mapped_generation = field_uint_or(lookup->export, FIELD_GENERATION, 0);
+    atomic_store(&buffer->generation, buffer->mapped_generation);
+    buffer->is_read_only = lookup->is_read_only;
+    const char *layout = field_string(lookup->export, FIELD_LAYOUT);
+    if (layout && !(buffer->layout = strdup(layout)))
+        return error_set_no_memory(error);
     const json_object *metadata = field(reply_parameters(reply), FIELD_METADATA);
     size_t size = field_uint_or(metadata, FIELD_SIZE, 0);
     if (size == 0)
@@ -187,6 +194,7 @@ int lookup_map(Lookup *lookup, gdrclient_route route, gdrclient_buffer **ret,
     int r = buffer_new(lookup->kind, route, lookup->device, &buffer, error);
     if (r < 0)
         return r;
+    buffer->is_staged = lookup->is_staging;
     buffer->gpu.uuid = lookup->gpu;
     buffer->total_size = field_uint_or(lookup->export, FIELD_TOTAL_SIZE, 0);
     buffer->offset = field_uint_or(lookup->export, FIELD_OFFSET, 0);

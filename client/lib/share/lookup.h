@@ -16,6 +16,8 @@ typedef struct {
     int device;  /* to map on: an ordinal or GDRCLIENT_HOST, never GDRCLIENT_ANYWHERE */
     bool source_is_visible;
     bool involves_other_mig;
+    bool is_read_only; /* by the wish of the caller or of the publisher */
+    bool is_staging;
 } Lookup;
 
 /* Asks gdrd for the export, waiting if the options say so, and chooses the device. It borrows
@@ -28,5 +30,5 @@ void lookup_release(Lookup *lookup);
  * the fd route must be tried first. It gives -ESTALE if the export is replaced meanwhile. */
 int lookup_map(Lookup *lookup, gdrclient_route route, gdrclient_buffer **ret,
                DriverRefusal *refusal, Error *error);
-/* Gives the buffer the export's generation and metadata. */
+/* Gives the buffer the export's generation, access, layout and metadata. */
 int lookup_describe(Lookup *lookup, gdrclient_buffer *buffer, Error *error);

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/random.h>
 
+#include "client/lib/memory/ordering.h"
 #include "client/lib/share/chunk_sender.h"
 #include "common/io.h"
 #include "proto/io.gdrd.broker.h"
@@ -109,6 +110,10 @@ static void write_description(Writer *request, const gdrclient_buffer *buffer,
     writer_bool(request, FIELD_EXCLUSIVE, options->is_exclusive);
     if (options->idle_limit_ms > 0)
         writer_uint(request, FIELD_IDLE_LIMIT_MS, u64_min(options->idle_limit_ms, WIRE_NUMBER_MAX));
+    if (options->is_read_only)
+        writer_bool(request, FIELD_READ_ONLY, true);
+    if (options->layout.length > 0)
+        writer_string(request, FIELD_LAYOUT, text_string(&options->layout));
 }
 
 static int publish_once(Operation *operation, gdrclient_buffer *buffer, const char *name,
@@ -147,7 +152,16 @@ static int publish(Operation *operation, gdrclient_buffer *buffer, const char *n
     int r = export_name_check(name, error);
     if (r < 0)
         return r;
+    if (options->layout.failed)
+        return error_set_no_memory(error);
+    r = export_layout_check(options->layout.length > 0 ? text_string(&options->layout) : NULL,
+                            error);
+    if (r < 0)
+        return r;
     r = make_request_id(&request_id, error);
+    if (r < 0)
+        return r;
+    r = buffer_wait_for(buffer, options->stream, error);
     if (r < 0)
         return r;
     if (options->is_persistent && buffer->kind == &host_memory && buffer->is_own) {

@@ -25,6 +25,8 @@ from typing import Any, ClassVar, NamedTuple
 HOST = -1
 ANYWHERE = -2
 WAIT_FOREVER = -1
+NO_STREAM = -1
+ALL_STREAMS = -2
 DESCRIPTOR_BYTES = 320
 
 
@@ -172,6 +174,9 @@ PROTOTYPES = {
     "gdrclient_options_set_expose_whole_chunks": Prototype(c_int, [OptionsHandle, c_bool]),
     "gdrclient_options_set_generation": Prototype(c_int, [OptionsHandle, c_uint64]),
     "gdrclient_options_set_method": Prototype(c_int, [OptionsHandle, c_enum]),
+    "gdrclient_options_set_read_only": Prototype(c_int, [OptionsHandle, c_bool]),
+    "gdrclient_options_set_layout": Prototype(c_int, [OptionsHandle, c_char_p]),
+    "gdrclient_options_set_stream": Prototype(c_int, [OptionsHandle, c_void_p]),
     # The client
     "gdrclient_open": _fallible(OptionsHandle, POINTER(ClientHandle)),
     "gdrclient_close": Prototype(None, [ClientHandle]),
@@ -183,6 +188,7 @@ PROTOTYPES = {
     "gdrclient_import": _fallible(
         ClientHandle, c_char_p, c_int, OptionsHandle, POINTER(BufferHandle)
     ),
+    "gdrclient_remap": _fallible(ClientHandle, BufferHandle, c_char_p, OptionsHandle),
     "gdrclient_copy_from": _fallible(
         ClientHandle, c_char_p, c_size_t, BufferHandle, c_size_t, c_size_t, OptionsHandle
     ),
@@ -215,6 +221,10 @@ PROTOTYPES = {
     "gdrclient_buffer_has_fabric": Prototype(c_bool, [BufferHandle]),
     "gdrclient_buffer_exposed_size": Prototype(c_size_t, [BufferHandle]),
     "gdrclient_buffer_is_rdma_capable": Prototype(c_bool, [BufferHandle]),
+    "gdrclient_buffer_is_read_only": Prototype(c_bool, [BufferHandle]),
+    "gdrclient_buffer_is_asleep": Prototype(c_bool, [BufferHandle]),
+    "gdrclient_buffer_set_stream": Prototype(c_int, [BufferHandle, c_void_p]),
+    "gdrclient_buffer_sleep": _fallible(BufferHandle, OptionsHandle),
     "gdrclient_buffer_generation": Prototype(c_uint64, [BufferHandle]),
     "gdrclient_buffer_metadata": Prototype(c_void_p, [BufferHandle, POINTER(c_size_t)]),
     "gdrclient_buffer_write": _fallible(BufferHandle, c_size_t, c_void_p, c_size_t),
@@ -250,6 +260,8 @@ PROTOTYPES = {
     "gdrclient_exports_gpu": Prototype(c_char_p, [ExportsHandle, c_size_t]),
     "gdrclient_exports_generation": Prototype(c_uint64, [ExportsHandle, c_size_t]),
     "gdrclient_exports_is_persistent": Prototype(c_bool, [ExportsHandle, c_size_t]),
+    "gdrclient_exports_is_read_only": Prototype(c_bool, [ExportsHandle, c_size_t]),
+    "gdrclient_exports_layout": Prototype(c_char_p, [ExportsHandle, c_size_t]),
     "gdrclient_try_routes": _fallible(
         ClientHandle, c_char_p, c_int, OptionsHandle, POINTER(RoutesHandle)
     ),
@@ -288,9 +300,15 @@ PROTOTYPES = {
 # The library of release 0.1.0 lacks these calls, and the package works without them.
 OPTIONAL_CALLS = {
     "gdrclient_buffer_describe_with",
+    "gdrclient_buffer_is_asleep",
+    "gdrclient_buffer_is_read_only",
+    "gdrclient_buffer_set_stream",
+    "gdrclient_buffer_sleep",
     "gdrclient_check_with",
     "gdrclient_dlpack_destructor",
     "gdrclient_error_system_errno",
+    "gdrclient_exports_is_read_only",
+    "gdrclient_exports_layout",
     "gdrclient_list_nics_with",
     "gdrclient_list_with",
     "gdrclient_loader_copy",
@@ -298,6 +316,10 @@ OPTIONAL_CALLS = {
     "gdrclient_loader_new",
     "gdrclient_options_set_cancel_check",
     "gdrclient_options_set_deadline",
+    "gdrclient_options_set_layout",
+    "gdrclient_options_set_read_only",
+    "gdrclient_options_set_stream",
+    "gdrclient_remap",
     "gdrclient_wait",
     "gdrclient_watch_close",
     "gdrclient_watch_fd",

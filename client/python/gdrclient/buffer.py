@@ -3,18 +3,50 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from ctypes import byref, c_size_t, c_void_p
 from typing import Any
 
 from gdrclient import _capsules
-from gdrclient._abi import HOST, BufferHandle, Handle, Route
-from gdrclient._library import call, call_checked, check_sizes, create, functions, invalid_argument
+from gdrclient._abi import ALL_STREAMS, HOST, BufferHandle, Handle, Route
+from gdrclient._library import (
+    Error,
+    call,
+    call_checked,
+    check_sizes,
+    create,
+    functions,
+    invalid_argument,
+    make_options,
+)
 from gdrclient.dtypes import find_dtype
 
 _DLPACK_CPU = 1
 _DLPACK_CUDA = 2
+_LEGACY_STREAM = 1
+
+
+def parse_stream(stream: Any) -> int | None:
+    """Return the handle of a stream of PyTorch, CuPy or cuda-python, or None for None."""
+    if stream is None:
+        return None
+    if hasattr(stream, "__cuda_stream__"):
+        # In the first version of that protocol it was an attribute.
+        described = stream.__cuda_stream__
+        handle = (described() if callable(described) else described)[1]
+    elif isinstance(stream, c_void_p):
+        handle = stream.value or 0
+    else:
+        handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if isinstance(handle, (bool, float)) or not hasattr(handle, "__int__"):
+        raise invalid_argument(
+            f"{stream!r} is not a CUDA stream", "Give a stream object, or its handle as a number."
+        )
+    check_sizes(stream=int(handle))
+    # Both numbers name the same stream, and an option of 0 would count as unset.
+    return int(handle) or _LEGACY_STREAM
 
 
 def _check_fits(buffer: Buffer, dtype: str, shape: Sequence[int], offset: int) -> None:
@@ -88,12 +120,11 @@ class View:
         # The protocol requires a null pointer for an empty array.
         address = self.buffer.address + self.offset if math.prod(self.shape) else 0
         byte_order = "|" if dtype.size == 1 else "<"
-        is_read_only = False
         return {
             "version": 3,
             "shape": self.shape,
             "typestr": f"{byte_order}{dtype.numpy_kind}{dtype.size}",
-            "data": (address, is_read_only),
+            "data": (address, self.buffer.is_read_only),
             "strides": None,
             "stream": None,
         }
@@ -155,6 +186,37 @@ class Buffer:
         """Whether the driver marks this mapping for GPUDirect RDMA. It marks no imported one."""
         return bool(call("gdrclient_buffer_is_rdma_capable", self.handle))
 
+    @property
+    def is_read_only(self) -> bool:
+        """Whether the buffer is mapped for reading only, so that a write to its memory faults."""
+        return self._has("gdrclient_buffer_is_read_only")
+
+    @property
+    def is_asleep(self) -> bool:
+        """Whether the buffer has only its addresses, and no memory."""
+        return self._has("gdrclient_buffer_is_asleep")
+
+    def _has(self, question: str) -> bool:
+        """With the library of release 0.1.0, every buffer is writable and awake."""
+        return question in functions() and bool(call(question, self.handle))
+
+    def set_stream(self, stream: Any) -> None:
+        """Say that all work on the buffer is on `stream`, which must outlast it and its arrays.
+
+        Releasing, remapping and sleeping then wait only for that. None restores the whole device.
+        """
+        if call("gdrclient_buffer_set_stream", self.handle, parse_stream(stream) or ALL_STREAMS):
+            raise invalid_argument(
+                "any thread may release a buffer, so a per-thread default stream will not do",
+                "Give a stream that was created.",
+            )
+        self._stream = stream
+
+    def sleep(self, *, stream: Any = None) -> None:
+        """Let go of an attached buffer's memory and keep its addresses, until Client.wake()."""
+        options = make_options(stream=parse_stream(stream))
+        call_checked("gdrclient_buffer_sleep", self.handle, options)
+
     def view(self, dtype: str, shape: Sequence[int] | None = None, offset: int = 0) -> View:
         """Give the bytes from `offset` on a type and a shape, by default one dimension."""
         return View(self, dtype, shape, offset)
@@ -204,6 +266,9 @@ class Buffer:
 
 def _synchronize_before_release(handle: BufferHandle) -> None:
     """A kernel may still be using the memory when Python drops it, and unmapping does not wait."""
+    if "gdrclient_buffer_set_stream" in functions():
+        call("gdrclient_buffer_set_stream", handle, ALL_STREAMS)
+        return
     synchronize = functions()["gdrclient_buffer_synchronize"]
     release = handle.free
 
@@ -214,15 +279,51 @@ def _synchronize_before_release(handle: BufferHandle) -> None:
     handle.free = synchronize_and_release
 
 
-def _new_host_buffer(address: int, size: int) -> Buffer:
-    """Return a Buffer that has the buffer protocol.
+class _Byte(ctypes.Union):
+    """An array of unions has the format "B". One of c_ubyte has "<B", which memoryview refuses."""
+
+    _fields_ = [("value", ctypes.c_ubyte)]
+
+
+class _HostBuffer(Buffer):
+    """A Buffer that can be indexed, and that has the buffer protocol.
 
     Before Python 3.12, a class can get that protocol only by inheriting it, here from a ctypes
-    array. The length of such an array is part of its class, so each buffer gets its own class.
+    array. The length of such an array is part of its class, so each buffer gets its own subclass.
     """
+
+    def _bytes(self, is_write: bool = False) -> Any:
+        if self.is_asleep:
+            raise invalid_argument("the buffer is asleep, and has no memory", "Wake it first.")
+        if is_write and self.is_read_only:
+            remedy = "Write to a buffer of your own."
+            raise Error(errno.EROFS, "read-only", "the buffer is mapped read-only", remedy)
+        return (ctypes.c_ubyte * self.size).from_address(self.address)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._bytes()[index]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._bytes(is_write=True)[index] = value
+
+    def __iter__(self) -> Iterator[int]:
+        yield from self._bytes()
+
+    def __buffer__(self, flags: int) -> memoryview:
+        """From 3.12 on Python asks this instead of the array, which is always writable."""
+        array = self._bytes()
+        array.owner = self
+        memory = memoryview(array).cast("B") if self.size else memoryview(bytearray())
+        return memory.toreadonly() if self.is_read_only else memory
+
+
+def _new_host_buffer(address: int, size: int) -> Buffer:
     metaclass: Any = type(ctypes.Array)
-    members = {"_type_": ctypes.c_ubyte, "_length_": size, "__hash__": object.__hash__}
-    buffer: Buffer = metaclass("Buffer", (ctypes.Array, Buffer), members).from_address(address)
+    members = {"_type_": _Byte, "_length_": size, "__hash__": object.__hash__}
+    for name in ("__getitem__", "__setitem__", "__buffer__"):
+        members[name] = getattr(_HostBuffer, name)
+    bases = (ctypes.Array, _HostBuffer)
+    buffer: Buffer = metaclass("Buffer", bases, members).from_address(address)
     return buffer
 
 

@@ -6,7 +6,7 @@ import ctypes
 import os
 from typing import Any, Literal
 
-from gdrclient import _abi, listings
+from gdrclient import _abi, _pickling, listings
 from gdrclient._abi import ANYWHERE
 from gdrclient._library import (
     call,
@@ -19,7 +19,7 @@ from gdrclient._library import (
     parse_choice,
 )
 from gdrclient._waiting import has_deadlines, keep_waiting, milliseconds, waiting
-from gdrclient.buffer import Buffer, create_buffer
+from gdrclient.buffer import Buffer, create_buffer, parse_stream
 from gdrclient.watch import Watch, wrap_watch
 
 Fabric = Literal["off", "prefer", "require"]
@@ -63,14 +63,17 @@ class Client:
         deadline: float | None = None,
     ) -> None:
         self._deadline = deadline
-        with waiting(
-            deadline,
-            socket=None if socket is None else os.fsencode(socket),
-            key=key.encode() if isinstance(key, str) else key,
-        ) as options:
+        self._socket = None if socket is None else os.path.abspath(socket)
+        self._key = key.encode() if isinstance(key, str) else key
+        path = None if socket is None else os.fsencode(socket)
+        with waiting(deadline, socket=path, key=self._key) as options:
             self._connection: _abi.ClientHandle | None = create(
                 _abi.ClientHandle, "gdrclient_open", options
             )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled client connects anew. _pickling.py says what becomes of its key."""
+        return _pickling.reduce_without_key(self)
 
     @property
     def _handle(self) -> _abi.ClientHandle:
@@ -119,11 +122,14 @@ class Client:
         persistent: bool = False,
         idle_limit: float = 0,
         exclusive: bool = False,
+        read_only: bool = False,
+        layout: str | None = None,
+        stream: Any = None,
         deadline: float | None = None,
     ) -> int:
         """Give a buffer a name in the client's space, and return the new export's generation.
 
-        gdrd orders no GPU work, so finish writing to the buffer first.
+        gdrd orders no GPU work, so finish writing to the buffer first, or give the `stream`.
         """
         encoded = encode_string("name", name)
         with waiting(
@@ -132,6 +138,9 @@ class Client:
             persistent=persistent,
             idle_limit=milliseconds(idle_limit),
             exclusive=exclusive,
+            read_only=read_only,
+            layout=encode_string("layout", layout) if layout else None,
+            stream=parse_stream(stream),
         ) as options:
             call_checked("gdrclient_publish", self._handle, buffer.handle, encoded, options)
         return buffer.generation
@@ -145,9 +154,10 @@ class Client:
         newer_than: int = 0,
         allow_copy: bool = False,
         route: Route | None = None,
+        read_only: bool = False,
         deadline: float | None = None,
     ) -> Buffer:
-        """Map an export for reading and writing. The C library calls this importing.
+        """Map an export. The C library calls this importing.
 
         `timeout` is how many seconds to wait for the name, and None waits without end.
         """
@@ -161,7 +171,46 @@ class Client:
             newer_than=newer_than,
             allow_copy=allow_copy,
             route=_parse_route(route),
+            read_only=read_only,
         )
+
+    def remap(
+        self,
+        buffer: Buffer,
+        name: str,
+        *,
+        timeout: float | None = 0,
+        newer_than: int = 0,
+        stream: Any = None,
+        deadline: float | None = None,
+    ) -> int:
+        """Map an export at an attached buffer's addresses, and return its generation.
+
+        Arrays and captured graphs that point into the buffer stay valid, and see the new memory.
+        """
+        encoded = encode_string("name", name)
+        keep_waiting(
+            lambda options: call_checked(
+                "gdrclient_remap", self._handle, buffer.handle, encoded, options
+            ),
+            timeout,
+            self._deadline if deadline is None else deadline,
+            newer_than=newer_than,
+            stream=parse_stream(stream),
+        )
+        return buffer.generation
+
+    def wake(
+        self,
+        buffer: Buffer,
+        name: str,
+        *,
+        timeout: float | None = 0,
+        newer_than: int = 0,
+        deadline: float | None = None,
+    ) -> int:
+        """Give a sleeping buffer the memory of an export, and return its generation."""
+        return self.remap(buffer, name, timeout=timeout, newer_than=newer_than, deadline=deadline)
 
     def wait(
         self,
@@ -206,11 +255,16 @@ class Client:
         return text.value.decode()
 
     def attach_descriptor(
-        self, text: str, device: int = ANYWHERE, *, deadline: float | None = None
+        self,
+        text: str,
+        device: int = ANYWHERE,
+        *,
+        read_only: bool = False,
+        deadline: float | None = None,
     ) -> Buffer:
         """Map the memory that a fabric descriptor from describe() stands for."""
         encoded = encode_string("fabric descriptor", text)
-        with waiting(deadline) as options:
+        with waiting(deadline, read_only=read_only) as options:
             return create_buffer(
                 "gdrclient_import_descriptor", self._handle, encoded, device, options
             )
@@ -315,3 +369,6 @@ class Client:
         with waiting(deadline) as options:
             arguments = _with_options(options, "gdrclient_check", self._handle)
             return listings.read_findings(create(_abi.FindingsHandle, *arguments))
+
+
+_pickling.let_multiprocessing_carry_keys(Client)

@@ -12,7 +12,7 @@ from gdrclient._abi import (
     Route,
     RoutesHandle,
 )
-from gdrclient._library import call, create
+from gdrclient._library import call, create, functions
 
 _NIC_METHODS = ("dmabuf", "peermem")
 
@@ -26,6 +26,8 @@ class Export:
     gpu: str | None
     generation: int
     persistent: bool
+    read_only: bool = False
+    layout: str | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,7 @@ def gpus() -> list[Gpu]:
 
 
 def read_exports(handle: ExportsHandle) -> list[Export]:
+    has_rules = "gdrclient_exports_layout" in functions()
     return [
         Export(
             name=call("gdrclient_exports_name", handle, i),
@@ -86,6 +89,8 @@ def read_exports(handle: ExportsHandle) -> list[Export]:
             gpu=call("gdrclient_exports_gpu", handle, i),
             generation=call("gdrclient_exports_generation", handle, i),
             persistent=call("gdrclient_exports_is_persistent", handle, i),
+            read_only=has_rules and call("gdrclient_exports_is_read_only", handle, i),
+            layout=call("gdrclient_exports_layout", handle, i) if has_rules else None,
         )
         for i in range(call("gdrclient_exports_count", handle))
     ]

@@ -53,18 +53,37 @@ int buffer_hold_chunk(gdrclient_buffer *buffer, HeldChunk chunk, Error *error) {
 }
 
 void buffer_drop_chunks(gdrclient_buffer *buffer) {
-    if (buffer->kind == &gpu_memory && buffer->pid == getpid())
+    if (buffer->device != GDRCLIENT_HOST && buffer->pid == getpid())
         FOR_EACH (chunk, buffer->chunks.items, buffer->chunks.count)
             buffer->gpu.cuda->cuMemRelease(chunk->handle);
     free(buffer->chunks.items);
     buffer->chunks = (HeldChunks){0};
 }
 
+int buffer_wait_for(const gdrclient_buffer *buffer, void *stream, Error *error) {
+    if (!stream)
+        return 0;
+    if (buffer->device != GDRCLIENT_HOST)
+        return stream_wait(buffer->gpu.cuda, buffer->gpu.device, stream, error);
+    const Cuda *cuda = stream == GDRCLIENT_ALL_STREAMS ? NULL : cuda_peek();
+    return cuda ? stream_wait(cuda, GDRCLIENT_HOST, stream, error) : 0;
+}
+
+static void wait_before_release(const gdrclient_buffer *buffer) {
+    if (buffer->is_asleep || (buffer->device != GDRCLIENT_HOST && buffer->pid != getpid()))
+        return;
+    /* Work from before a capture can still be running, and the stream cannot be asked about it. */
+    Error error;
+    if (buffer_wait_for(buffer, atomic_load(&buffer->stream), &error) < 0 &&
+        error.code == ERROR_INVALID_ARGUMENT)
+        (void)buffer_wait_for(buffer, GDRCLIENT_ALL_STREAMS, &error);
+}
+
 /* The caller and each DLPack tensor release the buffer once, and the last of them frees it. */
 void gdrclient_release(gdrclient_buffer *buffer) {
     if (!buffer || atomic_fetch_sub(&buffer->loan_count, 1) > 0)
         return;
-    buffer_wait_before_release(buffer);
+    wait_before_release(buffer);
     attachment_free(atomic_load(&buffer->attachment));
     buffer->kind->release(buffer);
     buffer_drop_chunks(buffer);
@@ -191,5 +210,22 @@ int gdrclient_buffer_read(gdrclient_buffer *buffer, size_t offset, void *to, siz
         return error_deliver_null_argument(ret_error);
     Error error;
     int r = buffer_copy(buffer, offset, to, size, false, &error);
+    return error_deliver(r, &error, ret_error);
+}
+
+int gdrclient_buffer_set_stream(gdrclient_buffer *buffer, void *stream) {
+    if (!buffer || (uintptr_t)stream == CUDA_STREAM_PER_THREAD)
+        return -EINVAL;
+    atomic_store(&buffer->stream, stream_from_caller(stream));
+    return 0;
+}
+
+int gdrclient_buffer_synchronize(gdrclient_buffer *buffer, gdrclient_error **ret_error) {
+    if (!buffer)
+        return error_deliver_null_argument(ret_error);
+    Error error;
+    int r = 0;
+    if (buffer->device != GDRCLIENT_HOST)
+        r = device_synchronize(buffer->gpu.cuda, buffer->gpu.device, &error);
     return error_deliver(r, &error, ret_error);
 }

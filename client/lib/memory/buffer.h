@@ -129,6 +129,8 @@ int buffer_check_range(const gdrclient_buffer *buffer, size_t offset, size_t siz
                        Error *error);
 /* Fails if the buffer is asleep, or if `is_write` and it is read-only. */
 int buffer_check_access(const gdrclient_buffer *buffer, bool is_write, Error *error);
+/* Waits for the work on `stream`, which has the form that ordering.h describes. */
+int buffer_wait_for(const gdrclient_buffer *buffer, void *stream, Error *error);
 /* Adds a chunk to the buffer's list, which on success owns its handle. */
 int buffer_hold_chunk(gdrclient_buffer *buffer, HeldChunk chunk, Error *error);
 /* Empties that list, and releases the handles. */

@@ -74,27 +74,21 @@ static CudaResult wait_in_primary_context(const Cuda *cuda, CudaDevice device, W
 
 /* The handle of a default stream does not say whose it is. It is taken for that of the current
  * context, unless the thread has none or that is on another device than the buffer. */
-static CudaResult wait_for_stream(const Cuda *cuda, const gdrclient_buffer *buffer, void *stream) {
+static CudaResult wait_for_stream(const Cuda *cuda, CudaDevice device, void *stream) {
+    bool is_for_host = device == GDRCLIENT_HOST;
+    if (stream == GDRCLIENT_ALL_STREAMS)
+        return is_for_host ? CUDA_OK : wait_in_primary_context(cuda, device, drain_context, NULL);
     CudaDevice current = 0;
     if ((uintptr_t)stream > CUDA_STREAM_PER_THREAD ||
-        (cuda->cuCtxGetDevice(&current) == CUDA_OK &&
-         (buffer->kind == &host_memory || current == buffer->gpu.device)))
+        (cuda->cuCtxGetDevice(&current) == CUDA_OK && (is_for_host || current == device)))
         return wait_relaxed(cuda, synchronize_stream, stream);
-    return wait_in_primary_context(cuda, buffer->gpu.device, synchronize_stream, stream);
+    return wait_in_primary_context(cuda, is_for_host ? 0 : device, synchronize_stream, stream);
 }
 
-int buffer_wait_for(const gdrclient_buffer *buffer, void *stream, Error *error) {
-    bool is_on_host = buffer->kind == &host_memory;
-    if (!stream || (is_on_host && stream == GDRCLIENT_ALL_STREAMS))
-        return 0;
-    const Cuda *cuda = is_on_host ? cuda_peek() : buffer->gpu.cuda;
-    if (!cuda)
-        return 0;
-    CudaResult result = stream == GDRCLIENT_ALL_STREAMS
-                            ? wait_in_primary_context(cuda, buffer->gpu.device, drain_context, NULL)
-                            : wait_for_stream(cuda, buffer, stream);
+int stream_wait(const Cuda *cuda, CudaDevice device, void *stream, Error *error) {
+    CudaResult result = wait_for_stream(cuda, device, stream);
     /* A process that has not started CUDA has no work that touches its host memory. */
-    if (result == CUDA_OK || (is_on_host && result == CUDA_NOT_INITIALIZED))
+    if (result == CUDA_OK || (device == GDRCLIENT_HOST && result == CUDA_NOT_INITIALIZED))
         return 0;
     if (result == CUDA_CAPTURE_UNSUPPORTED)
         return error_set_invalid(error, "stream", "Make this call before or after the capture.",
@@ -102,32 +96,7 @@ int buffer_wait_for(const gdrclient_buffer *buffer, void *stream, Error *error) 
     return cuda_set_error(cuda, result, "wait for the GPU", error);
 }
 
-void buffer_wait_before_release(const gdrclient_buffer *buffer) {
-    if (buffer->is_asleep || (buffer->kind == &gpu_memory && buffer->pid != getpid()))
-        return;
-    /* Work from before a capture can still be running, and the stream cannot be asked about it. */
-    Error error;
-    if (buffer_wait_for(buffer, atomic_load(&buffer->stream), &error) < 0 &&
-        error.code == ERROR_INVALID_ARGUMENT)
-        (void)buffer_wait_for(buffer, GDRCLIENT_ALL_STREAMS, &error);
-}
-
-int gdrclient_buffer_set_stream(gdrclient_buffer *buffer, void *stream) {
-    if (!buffer || (uintptr_t)stream == CUDA_STREAM_PER_THREAD)
-        return -EINVAL;
-    atomic_store(&buffer->stream, stream_from_caller(stream));
-    return 0;
-}
-
-int gdrclient_buffer_synchronize(gdrclient_buffer *buffer, gdrclient_error **ret_error) {
-    if (!buffer)
-        return error_deliver_null_argument(ret_error);
-    if (buffer->kind == &host_memory)
-        return error_deliver(0, NULL, ret_error);
-    const Cuda *cuda = buffer->gpu.cuda;
-    CudaResult result =
-        wait_in_primary_context(cuda, buffer->gpu.device, synchronize_context, NULL);
-    Error error;
-    int r = result == CUDA_OK ? 0 : cuda_set_error(cuda, result, "wait for the GPU", &error);
-    return error_deliver(r, &error, ret_error);
+int device_synchronize(const Cuda *cuda, CudaDevice device, Error *error) {
+    CudaResult result = wait_in_primary_context(cuda, device, synchronize_context, NULL);
+    return result == CUDA_OK ? 0 : cuda_set_error(cuda, result, "wait for the GPU", error);
 }

@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 #include <sys/random.h>
 
-#include "client/lib/memory/ordering.h"
 #include "client/lib/share/chunk_sender.h"
 #include "common/io.h"
 #include "proto/io.gdrd.broker.h"

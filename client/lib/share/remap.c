@@ -6,7 +6,7 @@
  * the staged memory at the buffer's addresses. The two buffers then trade what belongs to a
  * generation, so releasing the staged one lets go of the old generation, or after a failure of the
  * new one. */
-#include "client/lib/memory/ordering.h"
+#include "client/lib/memory/buffer.h"
 #include "client/lib/share/import.h"
 
 #define IMPORT_ANEW "Import it as a new buffer, and rebuild what points into the old one."

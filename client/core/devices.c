@@ -23,10 +23,16 @@ static int load(const Cuda **ret, Error *error) {
 }
 
 int cuda_get(const Cuda **ret, Error *error) {
+    /* Starting again would slow every import. A child of fork() does ask, and so learns why not. */
+    static _Atomic pid_t started_in;
+    pid_t pid = getpid();
     int r = load(ret, error);
-    if (r < 0)
+    if (r < 0 || atomic_load(&started_in) == pid)
         return r;
-    return cuda_initialize(*ret, error);
+    r = cuda_initialize(*ret, error);
+    if (r >= 0)
+        atomic_store(&started_in, pid);
+    return r;
 }
 
 const Cuda *cuda_peek(void) {

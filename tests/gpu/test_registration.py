@@ -10,7 +10,7 @@ from support.nodes import Node
 from support.programs import gdrctl_json
 
 BY_HOST, BY_DMABUF, BY_PEERMEM, BY_DATA_DIRECT = 1, 2, 3, 4
-FOREIGN, REMOTE_ATOMIC, ON_DEMAND = 7, 8, 64
+FOREIGN, LOCAL_WRITE, REMOTE_READ, REMOTE_ATOMIC, ON_DEMAND = 7, 1, 4, 8, 64
 
 
 @pytest.fixture
@@ -166,3 +166,11 @@ def test_verify(start_daemon, driver, with_nic, nic, dmabuf, peermem, cause):
     assert all(t["mbps"] if t["result"] == "passed" else t["remedy"] for t in trials.values())
     assert result["verified"] == (cause is None)
     assert cause is None or cause in trials["dmabuf"]["message"]
+
+
+def test_read_only_gpu_memory_is_registered_only_for_reading(daemon, start_agent, with_nic):
+    agent = start_agent(**with_nic("EBADF"))
+    agent.share("weights", 0, MIB, read_only=1)
+    agent("import", 1, "weights", 0)
+    assert "read-only" in agent.fails("cannot-register", "register", 1, 0, MIB)["message"]
+    assert agent("register", 1, 0, MIB, REMOTE_READ, LOCAL_WRITE)["method"] == BY_DMABUF

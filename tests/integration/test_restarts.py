@@ -27,7 +27,7 @@ def test_everything_about_an_export_comes_back(start_managed, number):
     large = bytes(range(256)) * 100
     with daemon.connect() as connection:
         publish(connection, "bound", b"one", metadata={"hex": "0001ff"})
-        publish(connection, "keyed", b"two", key=KEY, persistent=True)
+        publish(connection, "keyed", b"two", key=KEY, persistent=True, read_only=True, layout="é")
         publish(connection, "withdrawn")
         publish(connection, "replaced", b"old")
         publish(connection, "replaced", b"new")
@@ -42,6 +42,7 @@ def test_everything_about_an_export_comes_back(start_managed, number):
         daemon.start()
     assert owned_exports(daemon) == before
     assert len(daemon.stored_exports()) == len(before) == 5
+    assert [(e["read_only"], e["layout"]) for e in before if "layout" in e] == [(True, "é")]
     assert daemon.gdrctl("get", "replaced").stdout == b"new"
     assert daemon.gdrctl("get", "many").stdout[PAGE - 5 :: PAGE][:599] == bytes(
         i % 251 for i in range(1, 600)

@@ -261,3 +261,27 @@ def test_verify_share_really_isolates(machine, options, fabric, cause):
     assert trials["isolated", "copy"]["path"] == "peer"
     assert trials["isolated", "fabric"]["result"] == fabric
     assert cause is None or cause in trials["isolated", "fabric"]["message"]
+
+
+def test_a_remap_keeps_to_the_buffer_s_route(machine):
+    node = machine(**IMEX)
+    publisher, importer = node.start([0], 0), node.start(*ON_B)
+    for slot, name in enumerate(["old", "new"]):
+        publisher("alloc", slot, 0, SIZE, fabric=REQUIRE)
+        publisher("fill", slot, slot + 1)
+        publisher("publish", slot, name)
+    publisher.share("without", 0, SIZE, slot=2)
+    assert importer("import", 0, "old", 0)["route"] == FABRIC
+    importer.fails("no-route", "remap", 0, "without", allow_copy=1)
+    assert importer.holds(0, 1)
+    assert importer("remap", 0, "new")["route"] == FABRIC and importer.holds(0, 2)
+    text = publisher("describe", 0)["text"]
+    assert importer("import_descriptor", 1, text, 0, read_only=1)["read_only"]
+
+
+def test_a_remap_does_not_move_to_another_gpu(daemon, start_agent):
+    agent = start_agent()
+    agent.share("here", 0, SIZE)
+    agent.share("there", 1, SIZE, slot=1)
+    agent("import", 2, "here", 0)
+    assert GPU_B in agent.fails("wrong-layout", "remap", 2, "there")["message"]

@@ -8,7 +8,7 @@ static char *address_at(size_t word) {
     return base + number(word);
 }
 
-/* register SLOT OFFSET SIZE [ACCESS], with the first NIC. */
+/* register SLOT OFFSET SIZE [ACCESS TO ADD] [ACCESS TO REMOVE], with the first NIC. */
 int run_register(void) {
     const Verbs *verbs = NULL;
     Error absence;
@@ -20,8 +20,8 @@ int run_register(void) {
     struct ibv_mr *region = NULL;
     gdrclient_method method = GDRCLIENT_METHOD_ANY;
     int r = gdrclient_register(domain, address_at(2), (size_t)number(3),
-                               IBV_ACCESS_LOCAL_WRITE | (int)number(4), agent.options, &region,
-                               &method, &agent.error);
+                               (IBV_ACCESS_LOCAL_WRITE | (int)number(4)) & ~(int)number(5),
+                               agent.options, &region, &method, &agent.error);
     writer_uint(&agent.reply, FIELD_METHOD, method);
     writer_uint(&agent.reply, FIELD_SIZE, region ? region->length : 0);
     if (region)

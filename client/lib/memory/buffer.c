@@ -139,8 +139,15 @@ size_t gdrclient_buffer_exposed_size(const gdrclient_buffer *buffer) {
     return buffer ? buffer->total_size : 0;
 }
 
+/* The RDMA flag given at allocation is only a request, so this asks the driver what it granted. */
 bool gdrclient_buffer_is_rdma_capable(const gdrclient_buffer *buffer) {
-    return buffer && buffer->is_rdma_capable;
+    if (!buffer || buffer->device == GDRCLIENT_HOST)
+        return buffer != NULL;
+    int is_capable = 0;
+    return buffer->pid == getpid() &&
+           buffer->gpu.cuda->cuPointerGetAttribute(&is_capable, CUDA_POINTER_RDMA_CAPABLE,
+                                                   (uintptr_t)buffer->base) == CUDA_OK &&
+           is_capable != 0;
 }
 
 bool gdrclient_buffer_is_read_only(const gdrclient_buffer *buffer) {

@@ -77,7 +77,6 @@ struct gdrclient_buffer {
     size_t size;
     atomic_size_t loan_count; /* live DLPack tensors, each of which calls gdrclient_release() */
     bool is_own;              /* false for a mapping of another process's memory */
-    bool is_rdma_capable;
     bool is_read_only;
     bool is_staged; /* it only holds the memory for a remap; see share/remap.c */
     bool is_asleep;
@@ -145,7 +144,7 @@ int host_memory_commit(const gdrclient_buffer *buffer, Deadline *deadline, Error
 /* Fails with ERROR_NO_MEMORY if an imported host buffer has holes that do not fit this process,
  * which the OOM killer would end for reading them. */
 int host_memory_check_holes(const gdrclient_buffer *buffer, Error *error);
-/* Fills in the GPU's identity and RDMA flag for a wrapped buffer whose range has been set. */
+/* Fills in the GPU's identity for a wrapped buffer whose range has been set. */
 int gpu_memory_adopt(gdrclient_buffer *buffer, Error *error);
 /* Ends the connection, so that gdrd lets go of the buffer's memory. */
 void attachment_free(Attachment *attachment);

@@ -13,6 +13,19 @@ static CudaAddress address_of(const void *pointer) {
     return (uintptr_t)pointer;
 }
 
+/* The answer never changes, and asking again would slow every import, so a yes is remembered. */
+static bool can_share(const Cuda *cuda, CudaDevice device) {
+    static atomic_bool is_known_to[VIEW_GPUS_MAX];
+    bool has_entry = device >= 0 && device < VIEW_GPUS_MAX;
+    if (has_entry && atomic_load(&is_known_to[device]))
+        return true;
+    bool can = cuda_has_attribute(cuda, device, CUDA_ATTRIBUTE_VMM) &&
+               cuda_has_attribute(cuda, device, CUDA_ATTRIBUTE_POSIX_FD);
+    if (has_entry)
+        atomic_store(&is_known_to[device], can);
+    return can;
+}
+
 static int open_device(gdrclient_buffer *buffer, Error *error) {
     buffer->pid = getpid();
     int r = cuda_get(&buffer->gpu.cuda, error);
@@ -21,8 +34,7 @@ static int open_device(gdrclient_buffer *buffer, Error *error) {
     r = device_open(buffer->gpu.cuda, buffer->device, &buffer->gpu.device, error);
     if (r < 0)
         return r;
-    if (!cuda_has_attribute(buffer->gpu.cuda, buffer->gpu.device, CUDA_ATTRIBUTE_VMM) ||
-        !cuda_has_attribute(buffer->gpu.cuda, buffer->gpu.device, CUDA_ATTRIBUTE_POSIX_FD))
+    if (!can_share(buffer->gpu.cuda, buffer->gpu.device))
         return error_set(error, ERROR_NOT_SHAREABLE,
                          "Use host memory. On a vGPU, ask the administrator to enable unified "
                          "memory for the guest.",
@@ -50,15 +62,6 @@ static int map_handle(gdrclient_buffer *buffer, CudaHandle handle, size_t size, 
     return 0;
 }
 
-/* The RDMA flag given at allocation is only a request, so ask the driver what it granted. */
-static void read_rdma_flag(gdrclient_buffer *buffer) {
-    int is_capable = 0;
-    buffer->is_rdma_capable =
-        buffer->gpu.cuda->cuPointerGetAttribute(&is_capable, CUDA_POINTER_RDMA_CAPABLE,
-                                                address_of(buffer->base)) == CUDA_OK &&
-        is_capable != 0;
-}
-
 static int finish(gdrclient_buffer *buffer, Error *error) {
     if (buffer->is_staged)
         return 0;
@@ -70,7 +73,6 @@ static int finish(gdrclient_buffer *buffer, Error *error) {
     buffer->gpu.refusal = (DriverRefusal){.result = result, .came_after_import = true};
     if (result != CUDA_OK)
         return cuda_set_error(cuda, result, "give the GPU access to the buffer", error);
-    read_rdma_flag(buffer);
     return 0;
 }
 
@@ -167,7 +169,6 @@ static int allocate(gdrclient_buffer *buffer, gdrclient_fabric fabric, Error *er
 }
 
 int gpu_memory_adopt(gdrclient_buffer *buffer, Error *error) {
-    read_rdma_flag(buffer);
     return open_own_device(buffer, error);
 }
 

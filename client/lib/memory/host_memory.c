@@ -25,7 +25,6 @@ static int reserve(gdrclient_buffer *buffer, Error *error) {
     if (base == MAP_FAILED)
         return error_set_errno(error, errno, "reserve %zu bytes of addresses", buffer->total_size);
     buffer->base = base;
-    buffer->is_rdma_capable = true;
     return 0;
 }
 

@@ -28,11 +28,11 @@ struct gdrclient_options {
     gdrclient_fabric fabric;
     bool exposes_whole_chunks;
     bool allows_copy;
-    gdrclient_route only_route; /* GDRCLIENT_ROUTE_LOCAL for any */
     bool is_read_only;
+    bool is_staging;            /* for the import within a remap; it has no setter */
+    gdrclient_route only_route; /* GDRCLIENT_ROUTE_LOCAL for any */
     Text layout;
-    void *stream;    /* as memory/ordering.h has it */
-    bool is_staging; /* for the import within a remap; it has no setter */
+    void *stream; /* as memory/ordering.h has it */
 };
 
 const gdrclient_options *options_or_defaults(const gdrclient_options *options);

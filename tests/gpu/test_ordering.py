@@ -27,7 +27,8 @@ client.publish("weights", own)
 def lend(buffer):
     '''Returns a call of a DLPack tensor's deleter. A capsule would hold the GIL while it waits.'''
     tensor = c_void_p()
-    call_checked("gdrclient_buffer_export_dlpack", buffer.handle, 0, 1, 8, None, 0, True, byref(tensor))
+    one_byte = (0, 1, 8, None, 0)
+    call_checked("gdrclient_buffer_export_dlpack", buffer.handle, *one_byte, True, byref(tensor))
     deleter = ctypes.CFUNCTYPE(None, c_void_p).from_address(tensor.value + 16)
     return lambda: deleter(tensor)
 

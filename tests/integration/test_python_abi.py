@@ -98,7 +98,9 @@ def test_the_enumerations_have_the_header_s_members():
 
 
 def test_the_constants_have_the_header_s_values():
-    constants = re.findall(r"^#define GDRCLIENT_(\w+) +\(?(?:\(void \*\))?([^()\n]+?)\)? *$", HEADER, re.M)
+    constants = re.findall(
+        r"^#define GDRCLIENT_(\w+) +\(?(?:\(void \*\))?([^()\n]+?)\)? *$", HEADER, re.M
+    )
     ours = {name: n for name, n in vars(_abi).items() if name.isupper() and isinstance(n, int)}
     assert ours == {name: int(value) for name, value in constants}
 

@@ -35,7 +35,8 @@ import ctypes, gc, io, sys, numpy
 view = memoryview(own)
 assert (view.format, view[0], view.tolist()) == ("B", 97, list(b"abcd"))
 view[0], own[1], own[2:] = 65, 66, b"CD"
-assert (len(own), own[-1], own[:2], list(own), bytes(own)) == (4, 68, [65, 66], list(b"ABCD"), b"ABCD")
+assert (len(own), own[-1], own[:2], bytes(own)) == (4, 68, [65, 66], b"ABCD")
+assert list(own) == list(b"ABCD") and ctypes.POINTER(ctypes.c_ubyte).from_param(own)[0] == 65
 assert numpy.asarray(own).dtype == "uint8" and ctypes.string_at(own, 4) == b"ABCD"
 assert io.BytesIO(b"wxyz").readinto(own) == 4 and closed[:] == list(b"wxyz")
 assert memoryview(client.alloc(0, gdrclient.HOST)).tolist() == []

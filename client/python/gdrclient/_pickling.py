@@ -15,6 +15,7 @@ import contextlib
 import errno
 import hashlib
 import os
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -53,7 +54,7 @@ def _connect_by_digest(
     return _connect(kind, socket, _find_key(digest), deadline)
 
 
-def reduce_with_key(client: Any) -> tuple[Any, ...]:
+def reduce_with_key(client: Any) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     _ = client._handle  # A closed client raises its error here.
     return _connect, (type(client), client._socket, client._key, client._deadline)
 

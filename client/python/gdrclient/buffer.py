@@ -300,6 +300,11 @@ class _HostBuffer(Buffer):
             raise Error(errno.EROFS, "read-only", "the buffer is mapped read-only", remedy)
         return (ctypes.c_ubyte * self.size).from_address(self.address)
 
+    @property
+    def _as_parameter_(self) -> Any:
+        """With this, ctypes takes the buffer where a function wants a pointer to c_ubyte."""
+        return ctypes.cast(self.address, ctypes.POINTER(ctypes.c_ubyte))
+
     def __getitem__(self, index: Any) -> Any:
         return self._bytes()[index]
 

@@ -25,6 +25,7 @@ enum {
     CUDA_NO_DEVICE = 100,
     CUDA_INVALID_DEVICE = 101,
     CUDA_INVALID_CONTEXT = 201,
+    CUDA_MAP_FAILED = 205,
     CUDA_OPERATING_SYSTEM = 304,
     CUDA_INVALID_HANDLE = 400,
     CUDA_NOT_READY = 600,
@@ -67,6 +68,7 @@ enum {
     CUDA_MEMORY_HOST = 1,
     CUDA_MEMORY_DEVICE = 2,
     CUDA_MEMORY_UNIFIED = 4,
+    CUDA_IPC_PEER_ACCESS = 1,
     CUDA_RANGE_DMABUF = 1,
     CUDA_RANGE_MAPPED_BY_PCIE = 1,
 };
@@ -78,6 +80,7 @@ enum {
     CUDA_STREAM_NON_BLOCKING = 1,
     CUDA_EVENT_BLOCKING_SYNC = 1,
     CUDA_EVENT_DISABLE_TIMING = 2,
+    CUDA_EVENT_INTERPROCESS = 4,
     CUDA_CAPTURE_STATUS_NONE = 0,
     CUDA_CAPTURE_STATUS_ACTIVE = 1,
     CUDA_CAPTURE_STATUS_INVALIDATED = 2,
@@ -91,8 +94,10 @@ enum {
 /* Attributes for cuPointerGetAttribute(). */
 enum {
     CUDA_POINTER_MEMORY_TYPE = 2,
+    CUDA_POINTER_BUFFER_ID = 7,
     CUDA_POINTER_MANAGED = 8,
     CUDA_POINTER_DEVICE_ORDINAL = 9,
+    CUDA_POINTER_RANGE_START = 11,
     CUDA_POINTER_HANDLE_TYPES = 14,
     CUDA_POINTER_RDMA_CAPABLE = 15,
     CUDA_POINTER_ACCESS_FLAGS = 16,
@@ -122,6 +127,11 @@ typedef struct {
     CudaLocation location;
     int flags;
 } CudaAccess;
+
+/* A memory handle or an event handle of CUDA's own IPC. */
+typedef struct {
+    char bytes[64];
+} CudaIpcHandle;
 
 /* The source or the destination of a copy of rows. */
 typedef struct {
@@ -173,6 +183,13 @@ typedef struct {
     F(cuMemHostAlloc, (void **address, size_t size, unsigned flags))                               \
     F(cuMemcpyDtoD_v2, (CudaAddress to, CudaAddress from, size_t size))                            \
     F(cuMemcpyHtoDAsync_v2, (CudaAddress to, const void *from, size_t size, void *stream))         \
+    F(cuMemAlloc_v2, (CudaAddress * address, size_t size))                                         \
+    F(cuMemFree_v2, (CudaAddress address))                                                         \
+    F(cuIpcGetMemHandle, (CudaIpcHandle * handle, CudaAddress address))                            \
+    F(cuIpcOpenMemHandle_v2, (CudaAddress * address, CudaIpcHandle handle, unsigned flags))        \
+    F(cuIpcCloseMemHandle, (CudaAddress address))                                                  \
+    F(cuIpcGetEventHandle, (CudaIpcHandle * handle, CudaEvent * event))                            \
+    F(cuIpcOpenEventHandle, (CudaEvent * *event, CudaIpcHandle handle))                            \
     F(cuMemRetainAllocationHandle, (CudaHandle * handle, void *address))                           \
     F(cuStreamSynchronize, (void *stream))                                                         \
     F(cuCtxGetCurrent, (CudaContext * *context))                                                   \

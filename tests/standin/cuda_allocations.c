@@ -21,7 +21,9 @@ static CudaResult add_allocation(Allocation allocation, CudaHandle *ret) {
     Allocation *copy = allocation.fd >= 0 ? malloc(sizeof *copy) : NULL;
     if (!copy)
         return CUDA_OPERATING_SYSTEM;
+    static _Atomic unsigned long long last_buffer_id;
     *copy = allocation;
+    copy->buffer_id = ++last_buffer_id;
     copy->references = copy->handle_count = 1;
     memcpy(ret, &copy, sizeof *ret);
     return CUDA_OK;

@@ -13,6 +13,7 @@ typedef struct {
     bool is_imported;
     bool is_by_fabric;
     bool is_legacy; /* from cuMemAlloc */
+    unsigned long long buffer_id;
     _Atomic int handle_count;
     _Atomic int references; /* one for each handle and each mapping */
 } Allocation;
@@ -22,6 +23,8 @@ static inline Allocation *allocation_of(CudaHandle handle) {
 }
 
 void allocation_unref(Allocation *allocation);
+/* Returns what is mapped at `address`, or NULL. */
+const Allocation *standin_find_allocation(CudaAddress address);
 
 /* Returns the IMEX channel that this process holds, or -1. */
 int standin_channel(void);

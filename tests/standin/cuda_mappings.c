@@ -33,6 +33,12 @@ static Mapping *find_mapping(CudaAddress address) {
     return NULL;
 }
 
+const Allocation *standin_find_allocation(CudaAddress address) {
+    HOLD_LOCK;
+    const Mapping *mapping = find_mapping(address);
+    return mapping ? mapping->allocation : NULL;
+}
+
 CudaResult cuMemAddressReserve(CudaAddress *address, size_t size, size_t alignment,
                                CudaAddress hint, unsigned long long flags) {
     (void)alignment, (void)hint, (void)flags;
@@ -134,7 +140,10 @@ CudaResult cuPointerGetAttribute(void *value, int attribute, CudaAddress address
         *(uint64_t *)value = (uint64_t)mapping->allocation->handle_types;
     else if (attribute == CUDA_POINTER_ACCESS_FLAGS)
         *(int *)value = mapping->is_read_only ? CUDA_ACCESS_READ : CUDA_ACCESS_READ_WRITE;
-    else if (attribute == CUDA_POINTER_MAPPING_BASE)
+    else if (attribute == CUDA_POINTER_BUFFER_ID)
+        *(unsigned long long *)value = mapping->allocation->buffer_id;
+    else if (attribute == CUDA_POINTER_MAPPING_BASE ||
+             (attribute == CUDA_POINTER_RANGE_START && mapping->allocation->is_legacy))
         *(CudaAddress *)value = mapping->address;
     else if (attribute == CUDA_POINTER_MAPPING_SIZE)
         *(size_t *)value = mapping->size;

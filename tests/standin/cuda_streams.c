@@ -5,6 +5,8 @@
 #include <signal.h>
 #include <sys/queue.h>
 
+#include "tests/standin/cuda_ipc.h"
+
 #define START_DELAY_US 200
 
 typedef struct Work {
@@ -290,19 +292,22 @@ CudaResult cuLaunchHostFunc(void *stream, void (*function)(void *data), void *da
 }
 
 CudaResult cuEventCreate(CudaEvent **event, unsigned flags) {
-    (void)flags;
     if (standin_current_device() < 0)
         return CUDA_INVALID_CONTEXT;
     *event = allocate(sizeof **event);
-    return CUDA_OK;
+    return flags & CUDA_EVENT_INTERPROCESS ? shared_event_create(*event) : CUDA_OK;
 }
 
 CudaResult cuEventDestroy_v2(CudaEvent *event) {
+    if (event && event->file)
+        shared_event_destroy(event);
     free(event);
     return CUDA_OK;
 }
 
 CudaResult cuEventRecord(CudaEvent *event, void *stream) {
+    if (event->file)
+        return shared_event_record(event, stream);
     LOCK_OR_RETURN;
     Stream *found;
     CudaResult result = stream_use(stream, &found);
@@ -318,15 +323,17 @@ static CudaResult ask_event(const CudaEvent *event, CudaResult (*ask)(StreamPoin
 }
 
 CudaResult cuEventQuery(CudaEvent *event) {
-    return ask_event(event, query);
+    return event->file ? shared_event_query(event) : ask_event(event, query);
 }
 
 CudaResult cuEventSynchronize(CudaEvent *event) {
-    return ask_event(event, wait_for);
+    return event->file ? shared_event_synchronize(event) : ask_event(event, wait_for);
 }
 
 CudaResult cuStreamWaitEvent(void *stream, CudaEvent *event, unsigned flags) {
     (void)flags;
+    if (event->file)
+        return shared_event_await(event, stream);
     LOCK_OR_RETURN;
     Stream *found;
     CudaResult result = stream_use(stream, &found);

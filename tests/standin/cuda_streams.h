@@ -20,6 +20,9 @@ typedef struct {
 
 struct CudaEvent {
     StreamPoint recorded;
+    /* An event for use between processes has a place in a file instead; see cuda_ipc.h. */
+    struct EventFile *file;
+    size_t index;
 };
 
 /* Runs on the stream's thread, and may block. */

@@ -17,7 +17,6 @@ CUDA_FUNCTIONS(CUDA_PROTOTYPE)
 CUDA_NEWER_FUNCTIONS(CUDA_PROTOTYPE)
 CudaResult cuStreamBeginCapture_v2(void *stream, int mode);
 CudaResult cuStreamEndCapture(void *stream, void **graph);
-CudaResult cuMemAlloc_v2(CudaAddress *address, size_t size);
 
 /* Returns CUDA_OK if cuInit() has succeeded in this process, not just before a fork. */
 CudaResult standin_state(void);

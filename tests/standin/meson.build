@@ -7,8 +7,8 @@ standin_base = files(
 )
 standin_sources = {
   'cuda': files(
-    'cuda_allocations.c', 'cuda_copies.c', 'cuda_devices.c', 'cuda_fabric.c', 'cuda_kernels.c',
-    'cuda_mappings.c', 'cuda_streams.c',
+    'cuda_allocations.c', 'cuda_copies.c', 'cuda_devices.c', 'cuda_entry_points.c', 'cuda_fabric.c',
+    'cuda_ipc_events.c', 'cuda_ipc_memory.c', 'cuda_kernels.c', 'cuda_mappings.c', 'cuda_streams.c',
   ),
   'nvidia-ml': files('nvml.c'),
   'ibverbs': files('verbs.c', 'verbs_transfers.c'),
@@ -21,7 +21,7 @@ standins = []
 foreach name, sources : standin_sources
   standins += shared_library(
     name, sources, standin_base,
-    dependencies: [top, dl, threads, verbs_headers],
+    dependencies: [top, dl, cc.find_library('rt'), threads, verbs_headers],
     c_args: '-fno-sanitize=all',
     link_args: ['-fno-sanitize=all', '-Wl,-Bsymbolic', standin_link_args.get(name, [])],
     # libmlx5 calls into libibverbs, which has just been made.

@@ -46,6 +46,7 @@ gdrctl_library = static_library(
     'print/findings.c',
     'print/fleet.c',
     'print/graph.c',
+    'print/ipc_exporters.c',
     'print/json_output.c',
     'print/output.c',
     'print/pairs.c',

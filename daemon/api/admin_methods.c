@@ -1,6 +1,7 @@
 /* ListExports and Withdraw of io.gdrd.admin, which reach the exports of every space. */
 #include "daemon/api/deferral.h"
 #include "daemon/api/export_json.h"
+#include "daemon/api/ipc.h"
 #include "daemon/api/session.h"
 
 /* Listings show this much of a hash or an id, so an operator may type as little. */
@@ -66,7 +67,19 @@ static int list_selected(Call *call, bool withdraws, Error *error) {
     return 0;
 }
 
+static bool is_selected_exporter(const IpcExporter *exporter, const void *parameters) {
+    const char *name = field_string(parameters, FIELD_NAME);
+    const char *space = field_string(parameters, FIELD_SPACE);
+    const char *publisher = field_string(parameters, FIELD_PUBLISHER);
+    const char *workload = exporter->actor.workload;
+    return (!name || string_equal(exporter->name, name)) &&
+           (!space || matches_name(exporter->space, space)) &&
+           (!publisher || (workload && matches_name(workload, publisher))) &&
+           !field(parameters, FIELD_GPU);
+}
+
 int admin_list_exports(Call *call, Error *error) {
+    reply_with_ipc_exporters(call, true, is_selected_exporter, call->parameters);
     return list_selected(call, false, error);
 }
 

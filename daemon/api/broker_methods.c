@@ -1,7 +1,12 @@
 /* List and Withdraw of io.gdrd.broker, which concern the names in the caller's space. */
 #include "daemon/api/deferral.h"
 #include "daemon/api/export_json.h"
+#include "daemon/api/ipc.h"
 #include "daemon/api/session.h"
+
+static bool is_in_space(const IpcExporter *exporter, const void *space) {
+    return string_equal(exporter->space, space);
+}
 
 int broker_list(Call *call, Error *error) {
     Space space;
@@ -10,6 +15,7 @@ int broker_list(Call *call, Error *error) {
         return r;
     space_write_name(&call->reply, space.name);
     reply_with_listing(call, space.name, "");
+    reply_with_ipc_exporters(call, false, is_in_space, space.name);
     return 0;
 }
 

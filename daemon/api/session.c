@@ -12,11 +12,13 @@ void session_release(void *opaque) {
     chunk_list_release(&session->staged);
     memory_release(&session->attached);
     session_end_watch(session);
+    ipc_exporter_disconnect(MOVE(session->ipc_exporter));
 }
 
 size_t session_count_fds(const void *opaque) {
     const Session *session = opaque;
-    return session->staged.count + session->attached.chunks.count;
+    return session->staged.count + session->attached.chunks.count +
+           ipc_exporter_count_fds(session->ipc_exporter);
 }
 
 void session_discard_staged(Session *session) {

@@ -19,7 +19,9 @@ typedef struct {
     Memory attached;  /* The client's own side of its copies. */
     /* The connection can go on using its last key even when its workload may try no new ones. */
     uint64_t last_key_digest;
-    Watch *watch; /* or NULL */
+    Watch *watch;               /* or NULL */
+    IpcExporter *ipc_exporter;  /* Set once the connection has called OfferIpc. */
+    uint64_t last_fetched_from; /* The serial of an IPC exporter, for the audit log. */
 } Session;
 
 void session_release(void *session);

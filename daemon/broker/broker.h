@@ -3,10 +3,12 @@
 
 #include "daemon/broker/checkers.h"
 #include "daemon/broker/copiers.h"
+#include "daemon/broker/ipc_exporters.h"
 #include "daemon/broker/registry.h"
 
 typedef struct {
     Registry registry;
+    IpcExporters ipc_exporters;
     WorkerPool checkers;
     WorkerPool copiers;
     bool allows_copies;
@@ -16,6 +18,7 @@ typedef struct {
 static inline void broker_init(Broker *broker, struct event_base *loop, Quotas *quotas,
                                Store *store, GpuFinder gpu_finder) {
     registry_init(&broker->registry, loop, quotas, store);
+    ipc_exporters_init(&broker->ipc_exporters, loop);
     checkers_init(&broker->checkers, loop, gpu_finder);
     copiers_init(&broker->copiers, loop, gpu_finder);
 }
@@ -24,5 +27,6 @@ static inline void broker_init(Broker *broker, struct event_base *loop, Quotas *
 static inline void broker_release(Broker *broker) {
     worker_pool_release(&broker->checkers);
     worker_pool_release(&broker->copiers);
+    ipc_exporters_release(&broker->ipc_exporters);
     registry_release(&broker->registry);
 }

@@ -9,6 +9,7 @@
 #endif
 
 #define FIXED_SIZE_SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
+#define SHM_FILE_BYTES_MAX MIB
 #define NVIDIA_MAJOR 195
 #define NVIDIACTL_MINOR 255
 
@@ -60,6 +61,18 @@ int fd_check_chunk(int fd, Error *error) {
                      "F_SEAL_SHRINK, F_SEAL_GROW and F_SEAL_SEAL.",
                      "a chunk's descriptor is neither /dev/nvidiactl nor a writable memfd sealed "
                      "against resizing");
+}
+
+/* Only files in memory answer F_GET_SEALS, so the fstat() after it cannot block. */
+int fd_check_shm_file(int fd, Error *error) {
+    struct stat status;
+    if (has_seals(fd, 0, 0) && (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDWR &&
+        fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+        (uint64_t)status.st_size <= SHM_FILE_BYTES_MAX)
+        return 0;
+    return error_set(error, ERROR_BAD_DESCRIPTOR,
+                     "Mount a tmpfs on /dev/shm; in Kubernetes, an emptyDir with medium: Memory.",
+                     "the descriptor is not a writable file of at most 1 MiB on a tmpfs");
 }
 
 int fd_check_metadata(int fd, uint64_t size, Error *error) {

@@ -16,6 +16,10 @@ bool device_is_nvidiactl(mode_t mode, unsigned major, unsigned minor);
 
 /* Accepts either kind. Only the driver can tell whether a descriptor really is GPU memory. */
 int fd_check_chunk(int fd, Error *error);
+/* Accepts a small writable file on a tmpfs, such as /dev/shm, which cannot be sealed. It is never
+ * part of an export. Only libgdrshare.so fetches one, for programs that would otherwise share it
+ * through a common /dev/shm and trust each other just as much. */
+int fd_check_shm_file(int fd, Error *error);
 /* Accepts a writable memfd of exactly `size` bytes that nobody can resize or seal further. */
 int fd_check_host_chunk(int fd, uint64_t size, Error *error);
 /* Accepts a readable memfd of exactly `size` bytes that is sealed against every change. */

@@ -7,6 +7,7 @@ broker_library = static_library(
     'export.c',
     'export_index.c',
     'fd_checks.c',
+    'ipc_exporters.c',
     'memory.c',
     'owner.c',
     'record.c',

@@ -77,14 +77,10 @@ static void add_workloads(VarlinkSession *session, json_object *node) {
 }
 
 int command_status(const Invocation *invocation, Error *error) {
-    static ReportSection *const sections[] = {report_host,
-                                              report_gpu_models,
-                                              report_gpus_briefly,
-                                              report_port_groups,
-                                              report_finding_summaries,
-                                              report_service,
-                                              report_workloads,
-                                              NULL};
+    static ReportSection *const sections[] = {
+        report_host,           report_gpu_models,        report_gpus_briefly,
+        report_port_groups,    report_finding_summaries, report_service,
+        report_pending_events, report_workloads,         NULL};
     AUTO_VARLINK_SESSION session = {0};
     AUTO_JSON *node = NULL;
     int r = ask_about_node(&session, invocation, &node, error);

@@ -48,12 +48,15 @@ int command_ls(const Invocation *invocation, Error *error) {
     if (r < 0)
         return r;
     AUTO_ARENA arena = {0};
-    if (invocation->options[OPTION_JSON])
+    if (invocation->options[OPTION_JSON]) {
         print_json(reply);
-    else if (crosses_spaces(invocation))
+        return EXIT_YES;
+    }
+    if (crosses_spaces(invocation))
         report_all_exports(&arena, reply);
     else
         report_space(&arena, reply);
+    report_ipc_exporters(&arena, reply);
     return EXIT_YES;
 }
 

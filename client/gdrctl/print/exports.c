@@ -14,8 +14,7 @@
 #define WORKLOADS_SHOWN 5
 #define LABEL_COLUMNS 15
 
-/* Container ids are cut as Docker cuts them. */
-static const char *shorten_space(Arena *arena, const char *space) {
+const char *shorten_space(Arena *arena, const char *space) {
     const char *id = string_after(space, "container:");
     if (!id)
         return space;
@@ -23,7 +22,7 @@ static const char *shorten_space(Arena *arena, const char *space) {
                         string_or(strchr(id, '@'), ""));
 }
 
-static const char *format_age(Arena *arena, uint64_t at) {
+const char *format_age(Arena *arena, uint64_t at) {
     uint64_t now = (uint64_t)time(NULL);
     uint64_t seconds = now > at ? now - at : 0;
     if (seconds < 120)

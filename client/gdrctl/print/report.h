@@ -59,7 +59,16 @@ void report_finding_line(Arena *arena, const json_object *finding);
 /* `result` is an Explanation of gdrctl.varlink. */
 void report_explanation(Arena *arena, json_object *result);
 
+/* ipc_exporters.c */
+/* These take a reply of List or ListExports, or a Status. The first includes the second. */
+void report_ipc_exporters(Arena *arena, json_object *reply);
+void report_pending_events(Arena *arena, json_object *reply);
+
 /* exports.c */
+/* Cuts a container's id as Docker does. It accepts NULL. */
+const char *shorten_space(Arena *arena, const char *space);
+/* Returns the time since `at`, which is in Unix seconds, such as "3 min". */
+const char *format_age(Arena *arena, uint64_t at);
 
 /* Sums up the caller's space and adds gdrd's notes, from a Status of gdrctl.varlink. */
 ReportSection report_service;

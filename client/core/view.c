@@ -446,6 +446,18 @@ static void write_versions(Writer *writer) {
     writer_end_object(writer);
 }
 
+static int is_preload(struct dl_phdr_info *library, size_t size, void *context) {
+    (void)size;
+    (void)context;
+    return string_equal(basename(library->dlpi_name), PRELOAD_LIBRARY);
+}
+
+static void write_isolation(Writer *writer) {
+    if (access("/proc/self/ns/pid", F_OK) == 0)
+        writer_bool(writer, FIELD_OWN_PIDS, !is_in_host_pid_namespace());
+    writer_bool(writer, FIELD_HAS_PRELOAD, dl_iterate_phdr(is_preload, NULL));
+}
+
 void view_write_fields(Writer *writer, unsigned asks) {
     char hostname[HOST_NAME_MAX + 1] = "";
     if (gethostname(hostname, sizeof hostname - 1) == 0)
@@ -456,5 +468,6 @@ void view_write_fields(Writer *writer, unsigned asks) {
     write_limits(writer);
     writer_bool(writer, FIELD_RDMA_CM, view_can_open("/dev/infiniband/rdma_cm", O_RDWR));
     writer_bool(writer, FIELD_IMEX_CHANNEL, view_opens_imex_channel());
+    write_isolation(writer);
     write_versions(writer);
 }

@@ -3,6 +3,9 @@
 
 #include "common/base.h"
 
+/* gdrd's own library for unmodified programs, which a view reports too. */
+#define PRELOAD_LIBRARY "libgdrshare.so"
+
 typedef enum {
     SOFTWARE_NCCL,
     SOFTWARE_UCX,

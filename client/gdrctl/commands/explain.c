@@ -272,6 +272,7 @@ int command_explain(const Invocation *invocation, Error *error) {
     r = read_logs(&log, invocation, error);
     if (r < 0)
         return r;
+    log_digest_finish(&log, field(node.topology, FIELD_GPUS));
     Symptoms symptoms = symptoms_choose(&log);
     if (symptoms.count > 0 || symptoms.unknown)
         node.view = own_view_gather_if_possible(invocation);

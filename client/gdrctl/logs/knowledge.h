@@ -7,6 +7,7 @@
 #pragma once
 
 #include "client/gdrctl/logs/log_fields.h"
+#include "client/gdrctl/logs/rank_places.h"
 #include "common/program/string_set.h"
 
 typedef struct Term Term;
@@ -19,6 +20,7 @@ typedef enum {
     TERM_LIBRARY,
     TERM_OPERATION,
     TERM_LEVEL,
+    TERM_RANKS, /* where the ranks were, which the whole log tells */
     TERM_TABLE, /* any code of a table */
     TERM_CODE,
     /* The rest are not named in patterns. They lead the reader to something about their owner. */
@@ -129,6 +131,7 @@ typedef struct {
     size_t term_count;
     size_t pattern_count;
     const Term *levels[LINE_LEVEL_COUNT];
+    const Term *ranks[RANKS_VERDICT_COUNT]; /* NULL for RANKS_ELSEWHERE */
     KnownError **errors;
     size_t error_count;
     KnownCause **causes;

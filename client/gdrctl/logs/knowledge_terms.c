@@ -49,6 +49,12 @@ static Term *add_term(Vocabulary *vocabulary, Term model) {
     return term;
 }
 
+static void add_ranks_term(Vocabulary *vocabulary, RanksVerdict verdict, const char *name) {
+    Term *term = add_term(vocabulary, (Term){TERM_RANKS, .name = name, .weight = WEIGHT_FIELD});
+    add_name(vocabulary, name, term);
+    vocabulary->knowledge->ranks[verdict] = term;
+}
+
 void vocabulary_add_fixed_terms(Vocabulary *vocabulary) {
     static const char *const variables[] = {LIBRARY_VARIABLES};
     Knowledge *knowledge = vocabulary->knowledge;
@@ -58,6 +64,8 @@ void vocabulary_add_fixed_terms(Vocabulary *vocabulary) {
         add_name(vocabulary, name, term);
         knowledge->levels[level] = term;
     }
+    add_ranks_term(vocabulary, RANKS_ON_ONE_NODE, "ranks:one-node");
+    add_ranks_term(vocabulary, RANKS_MAYBE_ON_ONE_NODE, "ranks:maybe-one-node");
     for (size_t i = 0; i < ARRAY_LENGTH(variables); i++) {
         Term *term = add_term(vocabulary, (Term){TERM_VARIABLE, .name = variables[i], .number = i});
         phrase_tree_add(&knowledge->phrases, knowledge->arena, variables[i], term);

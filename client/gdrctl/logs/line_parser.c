@@ -21,22 +21,40 @@ static bool was_just_seen(const LineParser *parser, const Term *term) {
     return mark->serial > 0 && parser->position - mark->position <= EARLIER_LINES_MAX;
 }
 
-static void mark_term(LineParser *parser, const Term *term) {
+void line_parser_mark(LineParser *parser, const Term *term) {
     if (line_has(parser, term))
         return;
     parser->marks[term->index] = (TermMark){parser->serial, parser->position};
     parser->terms[parser->term_count++] = term;
     if (term->kind == TERM_CODE)
-        mark_term(parser, term->owner);
+        line_parser_mark(parser, term->owner);
 }
 
 static void note_hit(void *context, const PhraseHit *hit) {
     LineParser *parser = context;
     const Term *term = hit->meaning;
-    if (term->kind < TERM_CODE_TEXT)
-        mark_term(parser, term);
+    if (term->kind < TERM_CODE)
+        line_parser_mark(parser, term);
     else if (parser->lead_count < LINE_HITS_MAX)
         parser->leads[parser->lead_count++] = *hit;
+}
+
+/* "CUDA error: invalid device context" starts with the words of CUDA_ERROR_INVALID_DEVICE. */
+static bool runs_into_other_code(const LineParser *parser, const PhraseHit *hit) {
+    const Term *code = hit->meaning;
+    FOR_EACH (other, parser->leads, parser->lead_count) {
+        const Term *rival = other->meaning;
+        if (rival->kind == TERM_CODE && rival != code && rival->owner == code->owner &&
+            other->first <= hit->last && other->last > hit->last)
+            return true;
+    }
+    return false;
+}
+
+static void decode_names(LineParser *parser) {
+    FOR_EACH (lead, parser->leads, parser->lead_count)
+        if (((const Term *)lead->meaning)->kind == TERM_CODE && !runs_into_other_code(parser, lead))
+            line_parser_mark(parser, lead->meaning);
 }
 
 static bool may_take_code(const LineParser *parser, const Term *table) {
@@ -59,7 +77,7 @@ static void decode_numbers(LineParser *parser) {
             continue;
         FOR_EACH (code, term->owner->codes, term->owner->code_count)
             if ((*code)->number == number)
-                mark_term(parser, *code);
+                line_parser_mark(parser, *code);
     }
 }
 
@@ -76,7 +94,7 @@ static void decode_wordings(LineParser *parser) {
         }
         if (!longest)
             return;
-        mark_term(parser, ((const Term *)longest->meaning)->owner);
+        line_parser_mark(parser, ((const Term *)longest->meaning)->owner);
     }
 }
 
@@ -88,7 +106,8 @@ void line_parser_parse(LineParser *parser, const LogLine *line, uint64_t positio
     phrase_tree_search(&parser->knowledge->phrases, &parser->words, note_hit, parser);
     parser->level = line_find_level(line->text, &parser->words);
     if (parser->level != LINE_LEVEL_NONE)
-        mark_term(parser, parser->knowledge->levels[parser->level]);
+        line_parser_mark(parser, parser->knowledge->levels[parser->level]);
+    decode_names(parser);
     decode_wordings(parser);
     decode_numbers(parser);
 }

@@ -26,13 +26,15 @@ typedef struct {
     LineLevel level;
     const Term **terms; /* each once, with room for all */
     size_t term_count;
-    PhraseHit leads[LINE_HITS_MAX]; /* the hits of the kinds from TERM_CODE_TEXT on */
+    PhraseHit leads[LINE_HITS_MAX]; /* the hits of the kinds from TERM_CODE on */
     size_t lead_count;
 } LineParser;
 
 LineParser *line_parser_new(Arena *arena, const Knowledge *knowledge);
 /* `position` is the line's number, counted through all the files. */
 void line_parser_parse(LineParser *parser, const LogLine *line, uint64_t position);
+/* Adds a term to those of the last line. */
+void line_parser_mark(LineParser *parser, const Term *term);
 /* Returns the first term of that kind in the line, or NULL. */
 const Term *line_parser_find(const LineParser *parser, TermKind kind);
 /* Returns whether the line matches. If so, `*ret_weight` says how much the pattern tells, and

@@ -270,6 +270,15 @@ static void try_pattern(LogDigest *digest, const LogLine *line, const Pattern *p
         digest->noted[pattern->index] = term;
 }
 
+static void try_patterns(LogDigest *digest, const LogLine *line) {
+    Choice best = {0};
+    FOR_EACH (term, digest->parser->terms, digest->parser->term_count)
+        FOR_EACH (pattern, (*term)->anchored.items, (*term)->anchored.count)
+            try_pattern(digest, line, *pattern, &best);
+    if (best.pattern)
+        note_error(digest, line, best.pattern);
+}
+
 static void read_line(void *context, const LogLine *line) {
     LogDigest *digest = context;
     LineParser *parser = digest->parser;
@@ -283,13 +292,9 @@ static void read_line(void *context, const LogLine *line) {
     }
     if (parser->level != LINE_LEVEL_NONE && line_parser_find(parser, TERM_LIBRARY))
         note_host(digest, &digest->hosts, line_find_host(line->text));
-
-    Choice best = {0};
-    FOR_EACH (term, parser->terms, parser->term_count)
-        FOR_EACH (pattern, (*term)->anchored.items, (*term)->anchored.count)
-            try_pattern(digest, line, *pattern, &best);
-    if (best.pattern)
-        note_error(digest, line, best.pattern);
+    if (parser->level == LINE_LEVEL_INFO)
+        rank_places_read(digest->places, line, digest->file);
+    try_patterns(digest, line);
 }
 
 static void read_record(void *context, const LogRecord *record) {
@@ -315,6 +320,7 @@ static void read_record(void *context, const LogRecord *record) {
 void log_digest_init(LogDigest *digest) {
     const Knowledge *knowledge = digest->knowledge;
     digest->parser = line_parser_new(digest->arena, knowledge);
+    digest->places = ARENA_NEW(digest->arena, RankPlaces, 1);
     digest->sightings = ARENA_NEW(digest->arena, Sighting *, knowledge->error_count);
     digest->noted = ARENA_NEW(digest->arena, const Term *, knowledge->pattern_count);
     digest->libraries = ARENA_NEW(digest->arena, LoggedLibrary, knowledge->term_count);
@@ -331,6 +337,20 @@ int log_digest_read(LogDigest *digest, int fd, const char *file, Error *error) {
     digest->line_count += line_reader_finish(&reader);
     digest->file_is_binary = log_file_is_binary(&reader);
     return 0;
+}
+
+/* Only the whole log tells where the ranks were. So the line that showed their sockets is read once
+ * more, now with the term that says so. */
+void log_digest_finish(LogDigest *digest, json_object *gpus) {
+    const RankPlaces *places = digest->places;
+    RanksVerdict verdict =
+        rank_places_judge(places, digest->own_hosts[0], gpus, &digest->ranks_evidence);
+    if (verdict == RANKS_ELSEWHERE)
+        return;
+    digest->file = places->socket_file;
+    line_parser_parse(digest->parser, &places->socket_line, digest->line_count);
+    line_parser_mark(digest->parser, digest->knowledge->ranks[verdict]);
+    try_patterns(digest, &places->socket_line);
 }
 
 const Term *log_digest_find(const LogDigest *digest, const Patterns *patterns) {

@@ -81,12 +81,16 @@ typedef struct {
     const Term **noted;       /* by the pattern's index: the term that a line matched by, or NULL */
     LoggedLibrary *libraries; /* by the term's index */
     LogNames hosts;
+    RankPlaces *places;
+    const char *ranks_evidence;                              /* for a term of the kind TERM_RANKS */
     const char *variables[ARRAY_LENGTH(log_variable_names)]; /* the first value, or NULL */
 } LogDigest;
 
 void log_digest_init(LogDigest *digest);
 /* Reads `fd` to its end, and adds it to the digest. `file` is NULL for standard input. */
 int log_digest_read(LogDigest *digest, int fd, const char *file, Error *error);
+/* Call this after the last file. `gpus` are the node's, as GetTopology lists them. */
+void log_digest_finish(LogDigest *digest, json_object *gpus);
 
 /* Returns the term by which a line matched one of the patterns, or NULL if none did. */
 const Term *log_digest_find(const LogDigest *digest, const Patterns *patterns);

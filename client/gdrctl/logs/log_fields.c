@@ -268,13 +268,19 @@ static bool has_only_words_for_machines(const char *name, const char *end) {
     return name != NULL;
 }
 
+bool host_is_docker_id(const char *name) {
+    return strlen(name) == DOCKER_ID_DIGITS && strspn(name, DIGITS "abcdef") == DOCKER_ID_DIGITS;
+}
+
+bool host_is_named_like(const char *name, const char *node_name) {
+    return strncasecmp(name, node_name, strcspn(name, DIGITS "-.")) == 0;
+}
+
 bool host_is_container(const char *name, const char *node_name) {
-    if (strlen(name) == DOCKER_ID_DIGITS && strspn(name, DIGITS "abcdef") == DOCKER_ID_DIGITS)
+    if (host_is_docker_id(name))
         return true;
-    /* The nodes of a cluster have names that start alike. */
-    size_t stem = strcspn(name, DIGITS "-.");
     const char *dash = strrchr(name, '-');
-    if (!dash || dash == name || (node_name && strncasecmp(name, node_name, stem) == 0))
+    if (!dash || dash == name || (node_name && host_is_named_like(name, node_name)))
         return false;
     const char *suffix = dash + 1;
     size_t length = strlen(suffix);

@@ -45,6 +45,10 @@ Span line_find_peer(const char *line);
 
 /* Compares two hosts' names without their domains, which only some libraries print. */
 bool host_is(Span host, const char *name);
+/* Whether the name is the start of a container's id, which Docker and podman use by default. */
+bool host_is_docker_id(const char *name);
+/* Whether two names start alike, as those of a cluster's nodes do. */
+bool host_is_named_like(const char *name, const char *node_name);
 /* Whether the name looks like one that Docker or Kubernetes gave to a container, and so does not
  * tell on which node that ran. `node_name` is this node's, or NULL. */
 bool host_is_container(const char *name, const char *node_name);

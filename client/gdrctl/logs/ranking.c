@@ -124,11 +124,22 @@ static double take_place(Lister *lister, const json_object *cause) {
     return is_present && !is_explained ? points * FACTOR_PRESENT : points;
 }
 
+/* Where the ranks were is no mere hint. If the log shows it, the cause holds. */
+static void cite_places_of_ranks(const LogDigest *digest, const Term *verdict, json_object *cause) {
+    field_set_strings(cause, FIELD_EVIDENCE, &digest->ranks_evidence, 1);
+    if (verdict != digest->knowledge->ranks[RANKS_ON_ONE_NODE])
+        return;
+    field_set_string(cause, FIELD_SEVERITY, VALUE_SEVERITY_WARNING);
+    set_standing(cause, VALUE_STANDING_HOLDS);
+}
+
 /* Adds the signs of a cause to its evidence, and returns the factor that they earn it. */
 static double weigh_signs(const Lister *lister, const KnownCause *known, json_object *cause) {
     Arena *arena = lister->arena;
     const Term *hint = log_digest_find(lister->ranking->digest, &known->hints);
-    if (hint)
+    if (hint && hint->kind == TERM_RANKS)
+        cite_places_of_ranks(lister->ranking->digest, hint, cause);
+    else if (hint)
         append_string(arena, cause, FIELD_EVIDENCE,
                       arena_printf(arena, "the log points to it, with '%s'", hint->name));
     const Term *trait = platform_find(lister->ranking->platform, &known->platforms);

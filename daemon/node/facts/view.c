@@ -152,6 +152,8 @@ static void read_from_json(View *view, const NodeFacts *node, const json_object 
     view->shm_size = read_count(json, FIELD_SHM_SIZE);
     view->has_rdma_cm = field_truth(json, FIELD_RDMA_CM);
     view->has_imex_channel = field_truth(json, FIELD_IMEX_CHANNEL);
+    view->has_own_pids = field_truth(json, FIELD_OWN_PIDS);
+    view->has_preload = field_truth(json, FIELD_HAS_PRELOAD);
     versions_read(&view->versions, field(json, FIELD_VERSIONS));
 }
 

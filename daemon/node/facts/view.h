@@ -48,6 +48,8 @@ typedef struct {
     OptionalNumber shm_size;
     Truth has_rdma_cm;
     Truth has_imex_channel;
+    Truth has_own_pids;
+    Truth has_preload;
     Versions versions;
     const json_object *environment; /* a map of variables, or NULL */
     json_object *saved;             /* the snapshot's view.json, if the view was read from that */

@@ -187,6 +187,19 @@ static void check_shm(Diagnosis *diagnosis, const View *view) {
                                 "emptyDir with 'medium: Memory').");
 }
 
+static void check_cuda_ipc(Diagnosis *diagnosis, const View *view) {
+    if (view->has_own_pids != TRUTH_YES || view->has_preload != TRUTH_NO ||
+        view->ordinal_count == 0)
+        return;
+    Finding *finding = report(diagnosis, FINDING_IPC_ISOLATED, SEVERITY_INFO,
+                              "CUDA IPC with a process in another container may fail");
+    finding_add_subject(finding, "PID namespace");
+    finding_add_evidence(finding, "this process has its own, and gdrd's preload is not loaded");
+    finding_set_remedy(finding, "User: if programs in two containers share a GPU's memory by CUDA "
+                                "IPC, start both with 'gdrctl share -- COMMAND'. UCX and NIXL need "
+                                "one PID namespace instead.");
+}
+
 static void check_imex_channel(Diagnosis *diagnosis, const View *view, const Diagnosis *whole) {
     if (view->has_imex_channel != TRUTH_NO || whole->node->driver.has_imex_channel != TRUTH_YES)
         return;
@@ -215,6 +228,7 @@ void rules_view(Diagnosis *diagnosis, const View *view, const Diagnosis *whole) 
     check_saved_view(diagnosis, view);
     check_gpus(diagnosis, view, whole);
     check_shm(diagnosis, view);
+    check_cuda_ipc(diagnosis, view);
     check_imex_channel(diagnosis, view, whole);
     /* What the process can open may be of no use, such as the manager of the NVSwitches. */
     if (seen->nic_count == 0 || diagnosis->assignment->fabric.count == 0) {

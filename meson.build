@@ -89,20 +89,24 @@ for_wheel = get_option('wheel')
 if for_wheel
   # meson-python has no place for libexecdir, but pip puts the contents of datadir beside bin.
   helper_folder = get_option('datadir') / 'libexec' / 'gdrd'
-  helper_folder_from_bin = '../libexec/gdrd'
+  # The preload and NCCL's plugin go there too, because 'pip install --target' drops lib.
+  library_folder = helper_folder
+  folders_from_bin = ['../libexec/gdrd', '../libexec/gdrd']
 else
   bin_folder = get_option('prefix') / get_option('bindir')
   helper_folder = get_option('prefix') / get_option('libexecdir') / 'gdrd'
-  helper_folder_from_bin = run_command(
+  library_folder = get_option('prefix') / get_option('libdir')
+  folders_from_bin = run_command(
     'realpath', '--canonicalize-missing', '--no-symlinks', '--relative-to', bin_folder,
-    helper_folder,
+    helper_folder, library_folder,
     check: true,
-  ).stdout().strip()
+  ).stdout().strip().split('\n')
 endif
 
 config = configuration_data()
 config.set_quoted('GDRD_VERSION', meson.project_version())
-config.set_quoted('HELPER_FOLDER_FROM_BIN', helper_folder_from_bin)
+config.set_quoted('HELPER_FOLDER_FROM_BIN', folders_from_bin[0])
+config.set_quoted('LIBRARY_FOLDER_FROM_BIN', folders_from_bin[1])
 configure_file(output: 'config.h', configuration: config)
 top = declare_dependency(include_directories: '.')
 

@@ -90,6 +90,27 @@ are labels in PCI order, not CUDA ordinals.
 	that may use several GPUs gets the whole compute fabric, and is not bound. The
 	variables that it has set are listed in *GDRD_SETTINGS*.
 
+# COMMANDS FOR UNMODIFIED PROGRAMS
+
+Neither needs a GPU or a running gdrd. The programs that share must be in one
+space; see *GDRD_KEY* below.
+
+*share* [*--nccl*] -- _COMMAND_
+	Run _COMMAND_ with gdrd's preload, libgdrshare.so, which makes CUDA IPC work
+	between containers that can open the same GPU. It is added to *LD_PRELOAD* after
+	any other preloads. gdrctl turns into _COMMAND_, which so keeps the pid and gets
+	the signals. It warns first if the preload cannot act in that program, as in one
+	that is static or setuid.
+
+	*--nccl* also sets the variables that load gdrd's experimental plugin for NCCL,
+	which is for jobs whose ranks are all on one node. A variable that is set in the
+	environment or in NCCL's configuration files is kept, with a warning if it works
+	against the plugin. If *NCCL_NET* or *NCCL_NET_PLUGIN* chooses another network,
+	none is set.
+
+*env share* [*--nccl*]
+	Print shell commands that set the same variables.
+
 # COMMANDS FOR SHARING
 
 An export is a buffer that has been published under a name. These commands act in
@@ -179,6 +200,9 @@ These use the operator socket, which normally only root on the host can reach.
 *GDRD_DEADLINE*
 	The default for *--deadline*.
 
+*GDRD_SHARE_LOG*
+	If this is 1, the preload says on standard error what it does.
+
 *NO_COLOR*
 	If this is set, gdrctl does not colour its output even on a terminal.
 
@@ -197,8 +221,8 @@ These use the operator socket, which normally only root on the host can reach.
 	gdrctl could not ask, for example because the command line is malformed, a
 	snapshot cannot be read or gdrd is not running.
 
-Once exec has started its command, the status is the command's. If it cannot start
-the command, the status is 126 or 127, as in a shell.
+Once exec or share has started its command, the status is the command's. If it cannot
+start the command, the status is 126 or 127, as in a shell.
 
 # SEE ALSO
 

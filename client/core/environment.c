@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <limits.h>
+#include <pwd.h>
 #include <sys/stat.h>
 
 #include "common/io.h"
@@ -12,12 +13,14 @@
 #define VALUE_BYTES_MAX 1024
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-static const char *const names[] = {LIBRARY_VARIABLES};
+static const char *const library_variables[] = {LIBRARY_VARIABLES};
 
 /* What the files have given so far, in the order of `names`. */
 typedef struct {
-    Text values[ARRAY_LENGTH(names)];
-    Text files[ARRAY_LENGTH(names)];
+    const char *const *names;
+    size_t count;
+    Text values[ARRAY_LENGTH(library_variables)];
+    Text files[ARRAY_LENGTH(library_variables)];
     const char *root;
 } FileSettings;
 
@@ -27,7 +30,7 @@ typedef enum {
 } Precedence;
 
 static void file_settings_release(FileSettings *settings) {
-    for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
+    for (size_t i = 0; i < settings->count; i++) {
         text_release(&settings->values[i]);
         text_release(&settings->files[i]);
     }
@@ -49,8 +52,8 @@ static void read_line(FileSettings *settings, char *line, const char *path, Prec
             *at = '\0';
             break;
         }
-    for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
-        if (!string_equal(names[i], name) ||
+    for (size_t i = 0; i < settings->count; i++) {
+        if (!string_equal(settings->names[i], name) ||
             (precedence == FIRST_LINE_WINS && settings->files[i].length > 0))
             continue;
         text_truncate(&settings->values[i], 0);
@@ -114,6 +117,26 @@ static void read_file_beside(FileSettings *settings, const char *soname, const c
     }
 }
 
+/* NCCL takes the home folder from the user's account, whatever HOME says. */
+static void read_nccl_file_of_account(FileSettings *settings) {
+    char strings[4 * KIB];
+    struct passwd account;
+    struct passwd *found = NULL;
+    if (getpwuid_r(getuid(), &account, strings, sizeof strings, &found) == 0 && found)
+        read_file(settings, found->pw_dir, ".nccl.conf", FIRST_LINE_WINS);
+}
+
+static void read_nccl_files(FileSettings *settings) {
+    const char *named_file = string_or(getenv("NCCL_CONF_FILE"), "");
+    if (named_file[0]) {
+        read_file(settings, "", named_file, FIRST_LINE_WINS);
+    } else {
+        read_nccl_file_of_account(settings);
+        read_file(settings, getenv("HOME"), ".nccl.conf", FIRST_LINE_WINS);
+    }
+    read_system_file(settings, "/etc/nccl.conf", FIRST_LINE_WINS);
+}
+
 static void read_files(FileSettings *settings) {
     const char *home = getenv("HOME");
     read_system_file(settings, "/etc/ucx/ucx.conf", LAST_LINE_WINS);
@@ -130,18 +153,27 @@ static void read_files(FileSettings *settings) {
     read_system_file(settings, "/etc/libfabric.conf", LAST_LINE_WINS);
     read_file_beside(settings, "libfabric.so.1", "../etc/libfabric.conf");
 
-    const char *nccl_file = string_or(getenv("NCCL_CONF_FILE"), "");
-    if (nccl_file[0])
-        read_file(settings, "", nccl_file, FIRST_LINE_WINS);
-    else
-        read_file(settings, home, ".nccl.conf", FIRST_LINE_WINS);
-    read_system_file(settings, "/etc/nccl.conf", FIRST_LINE_WINS);
+    read_nccl_files(settings);
+}
+
+void environment_find_nccl(const char *name, Text *value, Text *file) {
+    if (getenv(name)) {
+        text_append(value, getenv(name));
+        return;
+    }
+    FileSettings settings = {.names = &name, .count = 1};
+    read_nccl_files(&settings);
+    *value = settings.values[0];
+    *file = settings.files[0];
 }
 
 void environment_write_fields(Writer *writer, const char *root) {
-    AUTO(file_settings_release) FileSettings settings = {.root = root};
+    const char *const *names = library_variables;
+    AUTO(file_settings_release)
+    FileSettings settings = {
+        .names = names, .count = ARRAY_LENGTH(library_variables), .root = root};
     read_files(&settings);
-    for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
+    for (size_t i = 0; i < settings.count; i++) {
         const char *value = getenv(names[i]);
         /* Only NVSHMEM lets its files override the environment. */
         if (settings.files[i].length > 0 && (!value || string_after(names[i], "NVSHMEM_"))) {

@@ -14,3 +14,6 @@
 void environment_write_fields(Writer *writer, const char *root);
 /* Writes them as the field "environment". */
 void environment_write(Writer *writer, const char *root);
+/* Finds the value that NCCL will see for any one variable. Both texts start empty, and `file` stays
+ * so unless the value comes from a file. */
+void environment_find_nccl(const char *name, Text *value, Text *file);

@@ -50,6 +50,7 @@ static const OptionForm option_forms[OPTION_COUNT] = {
                       "print one line for each finding that fails, and nothing else"},
     [OPTION_COPY] = {"copy", NULL, "take a copy if no mapping is possible"},
     [OPTION_SHARE] = {"share", NULL, "try each route of sharing, in place of RDMA"},
+    [OPTION_NCCL] = {"nccl", NULL, "with share, also load NCCL's plugin for jobs on one node"},
     [OPTION_HERE] = {"here", NULL, "the job ran on this node and in this container"},
     [OPTION_PEER] = {"peer", "SNAPSHOT", "judge the other end too, from its snapshot"},
     [OPTION_KNOWLEDGE] = {"knowledge", "DIR", "also use the errors and causes in this folder"},
@@ -69,6 +70,12 @@ static int command_verify(const Invocation *invocation, Error *error) {
     if (invocation->options[OPTION_SHARE])
         return command_verify_share(invocation, error);
     return command_verify_rdma(invocation, error);
+}
+
+static int command_env(const Invocation *invocation, Error *error) {
+    if (string_equal(invocation->operands[0], "share"))
+        return command_env_share(invocation, error);
+    return command_env_library(invocation, error);
 }
 
 static const Command commands[] = {
@@ -105,11 +112,11 @@ static const Command commands[] = {
                 TAKES(KNOWLEDGE),
      .run = command_explain},
     {.name = "env",
-     .usage = "LIBRARY [--gpu PCI|UUID]...",
-     .summary = "settings for nccl, ucx, nvshmem, libfabric or mooncake",
+     .usage = "LIBRARY [--gpu PCI|UUID]... | share [--nccl]",
+     .summary = "settings for nccl, ucx, nvshmem, libfabric, mooncake or share",
      .example = "eval \"$(gdrctl env nccl)\"",
      .operand_count = 1,
-     .options = TAKES(ROOT) | TAKES(GPU) | TAKES(LIBRARY_VERSION) | TAKES(TIMEOUT),
+     .options = TAKES(ROOT) | TAKES(GPU) | TAKES(LIBRARY_VERSION) | TAKES(TIMEOUT) | TAKES(NCCL),
      .run = command_env},
     {.name = "exec",
      .usage = "[--gpu PCI|UUID] -- COMMAND",
@@ -118,6 +125,13 @@ static const Command commands[] = {
      .operand_count = OPERANDS_ARE_A_COMMAND,
      .options = TAKES(ROOT) | TAKES(GPU) | TAKES(TIMEOUT),
      .run = command_exec},
+    {.name = "share",
+     .usage = "[--nccl] -- COMMAND",
+     .summary = "run a program so that its CUDA IPC works between containers",
+     .example = "gdrctl share -- python serve.py",
+     .operand_count = OPERANDS_ARE_A_COMMAND,
+     .options = TAKES(NCCL),
+     .run = command_share},
     {.name = "verify",
      .usage = "[--share] [--gpu GPU]... [--nic NIC]...",
      .summary = "prove RDMA, or each route of sharing, by moving data",

@@ -27,7 +27,7 @@ _gdrctl() {
             command=${words[at]}
             help=$(grep -v '^  --root' <<<"$help"; "${words[0]}" help "$command")
             valued=$(sed -n 's/^  \(--[a-z-]*\) [A-Z].*/\1/p' <<<"$help")
-        elif [[ $command == exec && ${words[at]} == -- ]]; then
+        elif [[ $command =~ ^(exec|share)$ && ${words[at]} == -- ]]; then
             _command_offset $((at + 1))
             return
         elif [[ ${words[at]} != -?* ]]; then
@@ -48,7 +48,7 @@ _gdrctl() {
         case $cur:$command:$operands in
         -*) _gdrctl_offer "$(sed -n 's/^  \(--[a-z-]*\).*/\1/p' <<<"$help")" ;;
         *::0) _gdrctl_offer "$(sed -n 's/^  \([a-z][a-z]*\) .*/\1/p' <<<"$help")" ;;
-        *:env:0) _gdrctl_offer 'nccl ucx nvshmem libfabric mooncake' ;;
+        *:env:0) _gdrctl_offer 'nccl ucx nvshmem libfabric mooncake share' ;;
         *:get:0 | *:route:0 | *:rm:0) _gdrctl_offer "$(_gdrctl_listed name ls)" ;;
         *:put:1 | *:diff:[01] | *:fleet:* | *:explain:*) _filedir ;;
         *:snapshot:0) _filedir -d ;;

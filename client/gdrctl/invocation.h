@@ -29,6 +29,7 @@ typedef enum {
     OPTION_BRIEF,
     OPTION_COPY,
     OPTION_SHARE,
+    OPTION_NCCL,
     OPTION_HERE,
     OPTION_TIMEOUT,
     OPTION_TREE,

@@ -49,16 +49,18 @@ bool program_was_replaced(void) {
     return origin.is_known && (!string_equal(now, origin.file) || strstr(now, DELETED_SUFFIX));
 }
 
-static bool find_beside(const char *program, const char *name, char path[static PATH_MAX]) {
-    static const char *const folders[] = {".", HELPER_FOLDER_FROM_BIN};
+static bool find_in(const char *program, const char *folder, const char *name, int mode,
+                    char path[static PATH_MAX]) {
     const char *slash = strrchr(program, '/');
-    FOR_EACH_ELEMENT (folder, folders)
-        if (slash &&
-            snprintf(path, PATH_MAX, "%.*s/%s/%s", (int)(slash - program), program, *folder, name) <
-                PATH_MAX &&
-            access(path, X_OK) == 0)
-            return true;
-    return false;
+    return slash &&
+           snprintf(path, PATH_MAX, "%.*s/%s/%s", (int)(slash - program), program, folder, name) <
+               PATH_MAX &&
+           access(path, mode) == 0;
+}
+
+static bool find_beside(const char *program, const char *name, char path[static PATH_MAX]) {
+    return find_in(program, ".", name, X_OK, path) ||
+           find_in(program, HELPER_FOLDER_FROM_BIN, name, X_OK, path);
 }
 
 /* An upgrade puts new programs where the old ones were, or points a symbolic link at them and may
@@ -81,6 +83,25 @@ int program_find(const char *name, char path[static PATH_MAX], Error *error) {
                          : "Install all of gdrd's programs together.",
                      "cannot find the program %s in %.*s or %.*s/%s", name, length, origin.file,
                      length, origin.file, HELPER_FOLDER_FROM_BIN);
+}
+
+int program_find_library(const char *build_folder, const char *name, char path[static PATH_MAX],
+                         Error *error) {
+    /* A wheel has its libraries with the helpers, even if its programs are those of a tarball. */
+    const char *const folders[] = {build_folder, ".", HELPER_FOLDER_FROM_BIN,
+                                   LIBRARY_FOLDER_FROM_BIN};
+    program_remember_location();
+    const char *program = origin.file[0] != '\0' ? origin.file : origin.command;
+    char found[PATH_MAX];
+    FOR_EACH_ELEMENT (folder, folders)
+        if (!strstr(program, DELETED_SUFFIX) && find_in(program, *folder, name, R_OK, found) &&
+            realpath(found, path))
+            return 0;
+    return error_set(error, ERROR_SYSTEM,
+                     "Install or mount gdrd's libraries together with gdrctl; docs/containers.md "
+                     "shows how.",
+                     "cannot find %s beside %s, nor in %s or %s from there", name, program,
+                     LIBRARY_FOLDER_FROM_BIN, HELPER_FOLDER_FROM_BIN);
 }
 
 const char *program_command_path(void) {

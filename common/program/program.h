@@ -24,6 +24,10 @@ const char *program_command_path(void);
 /* Finds one of gdrd's programs beside this one or in the helper folder relative to it, so that a
  * build tree and a moved installation both work. */
 int program_find(const char *name, char path[static PATH_MAX], Error *error);
+/* Finds a library that gdrd ships for other programs to load, likewise, and returns its canonical
+ * path. `build_folder` is where a build tree has it. */
+int program_find_library(const char *build_folder, const char *name, char path[static PATH_MAX],
+                         Error *error);
 /* Starts the program whose name is `arguments[0]`. It gets one end of a socket pair as standard
  * input and output; the caller gets the other, non-blocking. */
 int program_start(const char *const *arguments, pid_t *ret_pid, int *ret_socket, Error *error);

@@ -151,6 +151,8 @@ def test_the_c_example_runs_as_the_page_shows_it(installed, folder, daemon, driv
         ("gdrctl --root=x do", ["doctor"]),
         ("gdrctl doctor --fail-on=w", ["warning"]),
         ("gdrctl get weights ", []),
+        ("gdrctl share --n", ["--nccl"]),
+        ("gdrctl env s", ["share"]),
     ],
 )
 def test_completion(daemon, line, offered):

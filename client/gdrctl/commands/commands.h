@@ -16,8 +16,12 @@ CommandHandler command_baseline;
 CommandHandler command_explain;
 
 /* settings.c */
-CommandHandler command_env;
+CommandHandler command_env_library;
 CommandHandler command_exec;
+
+/* share.c */
+CommandHandler command_env_share;
+CommandHandler command_share;
 
 /* compare.c */
 CommandHandler command_diff;

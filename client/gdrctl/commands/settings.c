@@ -12,17 +12,15 @@
 
 #include "client/core/environment.h"
 #include "client/gdrctl/commands/commands.h"
+#include "client/gdrctl/executable.h"
 #include "client/gdrctl/launcher.h"
 #include "client/gdrctl/own_view.h"
 #include "client/gdrctl/print/json_output.h"
+#include "client/gdrctl/print/output.h"
 #include "client/gdrctl/varlink_session.h"
 #include "common/program/log.h"
 #include "proto/io.gdrd.node.h"
 #include "proto/types/library_variables.h"
-
-/* A shell ends with these in the same cases. */
-#define EXIT_CANNOT_EXECUTE 126
-#define EXIT_NOT_FOUND 127
 
 /* It holds NAME=VALUE for each variable, with spaces between them. No value has a space. */
 #define OWN_SETTINGS_VARIABLE "GDRD_SETTINGS"
@@ -54,19 +52,12 @@ static int ask_settings(const Invocation *invocation, Writer *request, unsigned 
     return 0;
 }
 
-static void print_shell_export(const char *name, const char *value) {
-    printf("export %s='", name);
-    for (; *value; value++)
-        if (*value == '\'')
-            fputs("'\\''", stdout);
-        else
-            putchar(*value);
-    puts("'");
-}
-
-int command_env(const Invocation *invocation, Error *error) {
+int command_env_library(const Invocation *invocation, Error *error) {
     AUTO_WRITER request = {0};
     AUTO_JSON *reply = NULL;
+    if (invocation->options[OPTION_NCCL])
+        return error_set_invalid(error, "nccl", "'gdrctl env share --nccl' is for NCCL's plugin.",
+                                 "env %s does not take --nccl", invocation->operands[0]);
     writer_begin_call(&request, METHOD_NODE_GET_SETTINGS, false);
     writer_string(&request, FIELD_LIBRARY, invocation->operands[0]);
     if (invocation->options[OPTION_LIBRARY_VERSION])
@@ -198,9 +189,5 @@ int command_exec(const Invocation *invocation, Error *error) {
         return r;
     if (field_string(reply, FIELD_GPU))
         bind_to_cpus(field_string(reply, FIELD_CPUS), field_string(reply, FIELD_GPU));
-    execvp(invocation->operands[0], invocation->operands);
-    int status = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
-    error_format_errno(error, errno, "run %s", invocation->operands[0]);
-    log_error(error);
-    return status;
+    return executable_become(invocation->operands);
 }

@@ -131,3 +131,13 @@ Style style_of_word(const char *word) {
             return known->style;
     return STYLE_PLAIN;
 }
+
+void print_shell_export(const char *name, const char *value) {
+    printf("export %s='", name);
+    for (; *value; value++)
+        if (*value == '\'')
+            fputs("'\\''", stdout);
+        else
+            putchar(*value);
+    puts("'");
+}

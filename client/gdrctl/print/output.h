@@ -42,3 +42,5 @@ const char *join_strings(Arena *arena, json_object *array, const char *separator
 Style style_of_word(const char *word);
 /* Returns a copy with '?' in place of what is not printable. */
 const char *format_printable(Arena *arena, const char *string);
+/* Prints the command with which a shell sets a variable. Only the value is quoted. */
+void print_shell_export(const char *name, const char *value);

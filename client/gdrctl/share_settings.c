@@ -1,0 +1,144 @@
+#include "client/gdrctl/share_settings.h"
+
+#include <strings.h>
+
+#include "client/core/environment.h"
+#include "common/program/program.h"
+#include "proto/types/nccl_plugin.h"
+#include "proto/types/software.h"
+
+/* The loader splits LD_PRELOAD at these, and has no way to quote them. */
+#define PRELOAD_SEPARATORS " :"
+
+typedef struct {
+    const char *name;
+    const char *value;
+    const char *harm; /* what another value does, or NULL if it is a matter of tuning */
+} PluginSetting;
+
+static const PluginSetting plugin_settings[] = {
+#define SETTING_ROW(name, value, harm) {name, value, harm},
+    NCCL_PLUGIN_VARIABLES(SETTING_ROW)
+#undef SETTING_ROW
+};
+
+/* What the user has set one of NCCL's variables to. */
+typedef struct {
+    const char *value; /* NULL if it is unset or empty */
+    const char *quote; /* NAME=VALUE, with the file if it is from one */
+} Choice;
+
+static void add_variable(ShareSettings *settings, const char *name, const char *value) {
+    *ARENA_APPEND(settings->arena, settings->variables, settings->variable_count) =
+        (Variable){name, arena_string(settings->arena, value)};
+}
+
+static void add_note(ShareSettings *settings, const char *note) {
+    *ARENA_APPEND(settings->arena, settings->notes, settings->note_count) = note;
+}
+
+/* A path that was inherited from outside a container may lead nowhere inside it. */
+static bool lists_library(Arena *arena, const char *list, const char *separators,
+                          const char *library) {
+    char *rest = arena_string(arena, list);
+    for (const char *item; (item = strsep(&rest, separators));)
+        if (string_equal(basename(item), library) &&
+            (!strchr(item, '/') || access(item, R_OK) == 0))
+            return true;
+    return false;
+}
+
+int share_settings_add_preload(ShareSettings *settings, Error *error) {
+    const char *others = string_or(getenv("LD_PRELOAD"), "");
+    if (lists_library(settings->arena, others, PRELOAD_SEPARATORS, PRELOAD_LIBRARY)) {
+        add_variable(settings, "LD_PRELOAD", others);
+        return 0;
+    }
+    char path[PATH_MAX];
+    int r = program_find_library("client/preload", PRELOAD_LIBRARY, path, error);
+    if (r < 0)
+        return r;
+    if (strpbrk(path, PRELOAD_SEPARATORS))
+        return error_set(error, ERROR_SYSTEM,
+                         "Move gdrd to a folder without them. Or put the library's folder on "
+                         "LD_LIBRARY_PATH, and set LD_PRELOAD=" PRELOAD_LIBRARY ".",
+                         "LD_PRELOAD cannot name '%s', because the path has a blank or a colon",
+                         path);
+    /* Ours goes last, because a sanitizer's runtime insists on being first. */
+    add_variable(settings, "LD_PRELOAD",
+                 arena_printf(settings->arena, "%s%s%s", others, others[0] ? ":" : "", path));
+    return 0;
+}
+
+static Choice find_choice(Arena *arena, const char *name) {
+    AUTO_TEXT value = {0};
+    AUTO_TEXT file = {0};
+    environment_find_nccl(name, &value, &file);
+    if (value.length == 0)
+        return (Choice){0};
+    return (Choice){arena_text(arena, &value),
+                    arena_printf(arena, "%s=%s%s%s", name, text_string(&value),
+                                 file.length > 0 ? " in " : "", text_string(&file))};
+}
+
+/* NCCL takes a list of paths, files and names, and uses the first plugin in it that starts. */
+static bool lists_plugin(Arena *arena, const char *list) {
+    return lists_library(arena, list, ",", NCCL_PLUGIN_FILE) ||
+           lists_library(arena, list, ",", NCCL_PLUGIN_NET_NAME);
+}
+
+/* Returns the user's choice of another network than the plugin's, or NULL. */
+static const char *find_other_network(Arena *arena, Choice plugins) {
+    if (plugins.value && !lists_plugin(arena, plugins.value))
+        return plugins.quote;
+    Choice network = find_choice(arena, "NCCL_NET");
+    return network.value && strcasecmp(network.value, NCCL_PLUGIN_NET_NAME) != 0 ? network.quote
+                                                                                 : NULL;
+}
+
+static int add_plugin_path(ShareSettings *settings, Error *error) {
+    char path[PATH_MAX];
+    int r = program_find_library("client/nccl", NCCL_PLUGIN_FILE, path, error);
+    if (r < 0)
+        return r;
+    if (strchr(path, ','))
+        return error_set(error, ERROR_SYSTEM, "Move gdrd to a folder without one.",
+                         "NCCL_NET_PLUGIN cannot name '%s', because the path has a comma", path);
+    add_variable(settings, NCCL_PLUGIN_PATH_VARIABLE, path);
+    return 0;
+}
+
+int share_settings_add_nccl_plugin(ShareSettings *settings, Error *error) {
+    Arena *arena = settings->arena;
+    Choice plugins = find_choice(arena, NCCL_PLUGIN_PATH_VARIABLE);
+    /* The plugin's other settings would slow that network down, so none of them is made. */
+    const char *other = find_other_network(arena, plugins);
+    if (other) {
+        add_note(settings, arena_printf(arena,
+                                        "NCCL will not use gdrd's plugin, because %s chooses "
+                                        "otherwise. Unset that to use the plugin.",
+                                        other));
+        return 0;
+    }
+    int r = plugins.value ? 0 : add_plugin_path(settings, error);
+    if (r < 0)
+        return r;
+    FOR_EACH_ELEMENT (setting, plugin_settings) {
+        Choice choice = find_choice(arena, setting->name);
+        if (!choice.value)
+            add_variable(settings, setting->name, setting->value);
+        else if (setting->harm && strcasecmp(choice.value, setting->value) != 0)
+            add_note(settings,
+                     arena_printf(arena,
+                                  "%s is kept, though the plugin needs %s. With another value, %s.",
+                                  choice.quote, setting->value, setting->harm));
+    }
+    return 0;
+}
+
+int share_settings_apply(const ShareSettings *settings, Error *error) {
+    FOR_EACH (variable, settings->variables, settings->variable_count)
+        if (setenv(variable->name, variable->value, true) < 0)
+            return error_set_errno(error, errno, "set %s", variable->name);
+    return 0;
+}

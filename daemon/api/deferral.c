@@ -1,5 +1,10 @@
 #include "daemon/api/deferral.h"
 
+#include "common/clock.h"
+
+/* A longer timeout counts as none. It would overflow the timer's arithmetic. */
+#define TIMEOUT_MAX_MS (UINT64_C(1) << 42)
+
 typedef struct {
     Call *call;
     ScanWaiter waiter;
@@ -50,4 +55,16 @@ int call_reply_once_stored(Call *call, Error *error) {
         return error_set_no_memory(error);
     *wait = (StoreWait){.call = call, .waiter.done = on_stored};
     return store_await(call_registry(call)->store, &wait->waiter) ? CALL_DEFERRED : 0;
+}
+
+int call_begin_wait(Call *call, event_callback_fn on_timeout, struct event **timer, Error *error) {
+    int r = charge_set(&call->peer->charge, RESOURCE_WAITERS, 1, error);
+    if (r < 0)
+        return r;
+    uint64_t timeout_ms = field_uint_or(call->parameters, FIELD_TIMEOUT_MS, UINT64_MAX);
+    if (timeout_ms > TIMEOUT_MAX_MS)
+        return 0;
+    struct timeval timeout = timeval_from_ms(timeout_ms);
+    *timer = evtimer_new(call->peer->server->loop, on_timeout, call->state);
+    return *timer && event_add(*timer, &timeout) == 0 ? 0 : error_set_no_memory(error);
 }

@@ -22,19 +22,51 @@ static void export_write_fields(const Export *export, Writer *writer) {
     export_write_mapping_rules(export, writer);
 }
 
-/* The export keeps the text for the next listing. */
-static void export_write_listed(Export *export, Writer *writer) {
+static void write_process(Writer *writer, const Actor *actor) {
+    writer_string(writer, FIELD_WORKLOAD, actor->workload);
+    writer_uint(writer, FIELD_UID, actor->uid);
+    writer_optional_uint(writer, FIELD_PID, actor->pid > 0, (uint64_t)actor->pid);
+}
+
+static void export_write_use(Registry *registry, const Export *export, Writer *writer) {
+    Census census =
+        readerships_take_census(&registry->readers.readerships, export_readership_key(export));
+    if (export->idle_limit_ms > 0)
+        writer_uint(writer, FIELD_IDLE_LIMIT_MS, export->idle_limit_ms);
+    writer_uint(writer, FIELD_READERS, census.count);
+    if (export->has_unknown_readers)
+        writer_bool(writer, FIELD_UNKNOWN_READERS, true);
+    if (census.count == 0) {
+        if (export->idle_limit_ms > 0)
+            writer_uint(writer, FIELD_EXPIRES_AT, registry_expiry(export));
+        return;
+    }
+    writer_begin_array(writer, FIELD_HELD_BY);
+    FOR_EACH (named, census.named, u64_min(census.count, HOLDERS_NAMED)) {
+        const Holder *holder = *named;
+        writer_begin_object(writer, NO_KEY);
+        write_process(writer, &holder->actor);
+        writer_optional_uint(writer, FIELD_OWN_PID, holder->own_pid > 0, (uint64_t)holder->own_pid);
+        writer_end_object(writer);
+    }
+    writer_end_array(writer);
+}
+
+/* The export keeps the object's beginning, with the fields that never change, for the next time. */
+static void export_write_listed(Registry *registry, Export *export, Writer *writer) {
     if (!export->listing) {
         AUTO_WRITER own = {0};
         writer_begin_object(&own, NO_KEY);
         export_write_fields(export, &own);
-        writer_end_object(&own);
         export->listing = own.text.failed ? NULL : strdup(text_string(&own.text));
     }
-    if (export->listing)
-        writer_json(writer, NO_KEY, export->listing);
-    else
+    if (!export->listing) {
         writer->text.failed = true;
+        return;
+    }
+    writer_json(writer, NO_KEY, export->listing);
+    export_write_use(registry, export, writer);
+    writer_end_object(writer);
 }
 
 void reply_with_listing(Call *call, const char *space, const char *prefix) {
@@ -42,13 +74,20 @@ void reply_with_listing(Call *call, const char *space, const char *prefix) {
     Export *const *exports = export_index_list(&call_registry(call)->index, space, prefix, &count);
     writer_begin_array(&call->reply, FIELD_EXPORTS);
     FOR_EACH (export, exports, count)
-        export_write_listed(*export, &call->reply);
+        export_write_listed(call_registry(call), *export, &call->reply);
     writer_end_array(&call->reply);
 }
 
 void reply_with_export(Call *call, const Export *export) {
     writer_begin_object(&call->reply, FIELD_EXPORT);
     export_write_fields(export, &call->reply);
+    writer_end_object(&call->reply);
+}
+
+void reply_with_export_in_use(Call *call, const Export *export) {
+    writer_begin_object(&call->reply, FIELD_EXPORT);
+    export_write_fields(export, &call->reply);
+    export_write_use(call_registry(call), export, &call->reply);
     writer_end_object(&call->reply);
 }
 
@@ -92,11 +131,8 @@ void space_write_name(Writer *writer, const char *space) {
 }
 
 static void write_access(Writer *writer, JsonKey key, const Access *access) {
-    const Actor *actor = &access->actor;
     writer_begin_object(writer, key);
-    writer_string(writer, FIELD_WORKLOAD, actor->workload);
-    writer_uint(writer, FIELD_UID, actor->uid);
-    writer_optional_uint(writer, FIELD_PID, actor->pid > 0, (uint64_t)actor->pid);
+    write_process(writer, &access->actor);
     writer_uint(writer, FIELD_AT, access->at);
     writer_end_object(writer);
 }
@@ -104,6 +140,7 @@ static void write_access(Writer *writer, JsonKey key, const Access *access) {
 void export_write_with_owner(const Export *export, Writer *writer) {
     writer_begin_object(writer, NO_KEY);
     export_write_fields(export, writer);
+    export_write_use(export->registry, export, writer);
     space_write_name(writer, export->space);
     write_access(writer, FIELD_PUBLISHER, &export->publisher);
     writer_begin_array(writer, FIELD_IMPORTERS);

@@ -12,6 +12,8 @@ void space_write_name(Writer *writer, const char *space);
 size_t export_chunks_in_reply(const Export *export, size_t first);
 /* Each of these writes one field of the reply, and attaches the descriptors that it names. */
 void reply_with_export(Call *call, const Export *export);
+/* This adds who reads the export and when it expires, as a listing does. */
+void reply_with_export_in_use(Call *call, const Export *export);
 void reply_with_chunks(Call *call, const Export *export, size_t first);
 void reply_with_metadata(Call *call, const Export *export);
 /* Writes the field `exports`, with those in the space whose names begin with `prefix`. */

@@ -2,12 +2,9 @@
  * AwaitExport, which finds an export in the same way and only describes it. */
 #include <inttypes.h>
 
-#include "common/clock.h"
+#include "daemon/api/deferral.h"
 #include "daemon/api/export_json.h"
 #include "daemon/api/session.h"
-
-/* A longer timeout counts as none. It would overflow the timer's arithmetic. */
-#define TIMEOUT_MAX_MS (UINT64_C(1) << 42)
 
 /* Writes the reply, once the call's export has been found. */
 typedef int Answer(Call *call, Export *export, Error *error);
@@ -28,10 +25,42 @@ static void audit_import(Call *call, const void *export) {
     call_audit(call, "import", export);
 }
 
+/* Gives NULL if the call names no reader. */
+static int find_reader(const Call *call, Reader **ret, Error *error) {
+    uint64_t id;
+    *ret = NULL;
+    if (!field_uint(call->parameters, FIELD_READER, &id))
+        return 0;
+    *ret = readers_find(&call_registry(call)->readers, id);
+    if (!*ret)
+        return error_set_invalid(error, FIELD_READER.name, "Call AddReader again.",
+                                 "gdrd does not know that reader, or has lost it in a restart");
+    if (!reader_has_ticket(*ret, field_uint_or(call->parameters, FIELD_TICKET, 0)))
+        return error_set_invalid(error, FIELD_TICKET.name,
+                                 "Write the ticket into its slot, and leave it there.",
+                                 "the reader's table does not have that ticket");
+    return 0;
+}
+
+/* Counts the caller among the export's readers, or else records that those are not all known. */
+static int count_as_reader(const Call *call, Export *export, Error *error) {
+    Reader *reader = NULL;
+    int r = find_reader(call, &reader, error);
+    if (r < 0)
+        return r;
+    uint64_t ticket = field_uint_or(call->parameters, FIELD_TICKET, 0);
+    if (!reader || !reader_begin_hold(reader, ticket, export_readership_key(export)))
+        registry_note_unknown_reader(call_registry(call), export);
+    return 0;
+}
+
 static int hand_over(Call *call, Export *export, Error *error) {
     size_t fd_count = export_chunks_in_reply(export, 0) + (export->metadata_fd >= 0);
     int r = call_reserve(call, ROOM_FOR_FDS, fd_count, error);
     if (r != 0)
+        return r;
+    r = count_as_reader(call, export, error);
+    if (r < 0)
         return r;
     Actor importer = identity_actor(&call->peer->identity);
     if (export->registry)
@@ -63,6 +92,11 @@ static void on_arrived(ExportWaiter *waiter, Export *export) {
     if (wait->timer)
         event_del(wait->timer);
     wait->export = export_ref(export);
+    /* The export is as good as handed over, so its publisher must not be told that it has no
+     * readers before this call's turn. A failure comes again in that turn, and is reported then. */
+    Error unused;
+    if (wait->answer == hand_over)
+        (void)count_as_reader(wait->call, export, &unused);
     call_resume(wait->call, answer_with_arrival);
 }
 
@@ -80,23 +114,15 @@ static void on_timeout(evutil_socket_t fd, short what, void *context) {
 
 static int start_waiting(Call *call, const Space *space, const char *name, uint64_t newer_than,
                          Answer *answer, Error *error) {
-    int r = charge_set(&call->peer->charge, RESOURCE_WAITERS, 1, error);
-    if (r < 0)
-        return r;
     ImportWait *wait = call_new_state(call, sizeof *wait, release_wait);
     if (!wait)
         return error_set_no_memory(error);
     wait->call = call;
     wait->answer = answer;
     space_copy(&wait->space, space);
-
-    uint64_t timeout_ms = field_uint_or(call->parameters, FIELD_TIMEOUT_MS, UINT64_MAX);
-    if (timeout_ms <= TIMEOUT_MAX_MS) {
-        struct timeval timeout = timeval_from_ms(timeout_ms);
-        wait->timer = evtimer_new(call->peer->server->loop, on_timeout, wait);
-        if (!wait->timer || event_add(wait->timer, &timeout) < 0)
-            return error_set_no_memory(error);
-    }
+    int r = call_begin_wait(call, on_timeout, &wait->timer, error);
+    if (r < 0)
+        return r;
     wait->waiter = (ExportWaiter){
         .space = wait->space.name, .name = name, .newer_than = newer_than, .arrived = on_arrived};
     registry_add_waiter(call_registry(call), &wait->waiter);
@@ -122,12 +148,16 @@ static int find_and_answer(Call *call, Answer *answer, Error *error) {
 }
 
 int broker_import(Call *call, Error *error) {
+    Reader *reader = NULL;
+    int r = find_reader(call, &reader, error);
+    if (r < 0)
+        return r;
     return find_and_answer(call, hand_over, error);
 }
 
 static int describe(Call *call, Export *export, Error *error) {
     (void)error;
-    reply_with_export(call, export);
+    reply_with_export_in_use(call, export);
     return 0;
 }
 
@@ -148,6 +178,9 @@ int broker_get_chunks(Call *call, Error *error) {
     r = call_reserve(call, ROOM_FOR_FDS, export_chunks_in_reply(export, first), error);
     if (r != 0)
         return r;
+    /* Whoever has made an Import has these chunks already, so this caller got round it. */
+    if (first < CHUNKS_PER_MESSAGE)
+        registry_note_unknown_reader(call_registry(call), export);
     reply_with_chunks(call, export, first);
     return 0;
 }

@@ -15,6 +15,7 @@ api_library = static_library(
     'node_methods.c',
     'publish.c',
     'questions.c',
+    'readers.c',
     'service_methods.c',
     'session.c',
     'tree_json.c',

@@ -196,7 +196,12 @@ static int commit(Call *call, Error *error) {
         publication->export = NULL;
         call_audit(call, "publish", export);
     }
-    reply_with_export(call, export);
+    /* After a repeat, `export` is only a likeness of one that may have gone since. */
+    const Export *published = registry_find(registry, export->space, export->name);
+    if (published && published->generation == export->generation)
+        reply_with_export_in_use(call, published);
+    else
+        reply_with_export(call, export);
     return call_reply_once_stored(call, error);
 }
 

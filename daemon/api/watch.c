@@ -73,6 +73,7 @@ int broker_watch(Call *call, Error *error) {
         if (r < 0)
             return r;
     }
+    assert(session->watch);
     if (!session->watch->has_news)
         return wait_for_news(call, session->watch, error);
     reply_with_listing(call, space.name, prefix);

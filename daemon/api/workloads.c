@@ -4,7 +4,7 @@
 typedef struct {
     const Account *account;
     double weight; /* The largest part that it holds of any of the node's limits. */
-} Holder;
+} Weighed;
 
 /* Rates do not count, or every workload of the last minute would be listed. */
 static double weigh(const Account *account) {
@@ -19,8 +19,8 @@ static double weigh(const Account *account) {
 }
 
 static int compare_holders(const void *left, const void *right) {
-    const Holder *a = left;
-    const Holder *b = right;
+    const Weighed *a = left;
+    const Weighed *b = right;
     if (a->weight != b->weight)
         return a->weight > b->weight ? -1 : 1;
     return strcmp(a->account->name, b->account->name);
@@ -73,12 +73,12 @@ int admin_list_workloads(Call *call, Error *error) {
     const Account *account;
     LIST_FOREACH (account, &quotas->accounts, link)
         count++;
-    AUTO_FREE Holder *holders = calloc(count + 1, sizeof *holders);
+    AUTO_FREE Weighed *holders = calloc(count + 1, sizeof *holders);
     if (!holders)
         return error_set_no_memory(error);
-    Holder *next = holders;
+    Weighed *next = holders;
     LIST_FOREACH (account, &quotas->accounts, link)
-        *next++ = (Holder){account, weigh(account)};
+        *next++ = (Weighed){account, weigh(account)};
     qsort(holders, count, sizeof *holders, compare_holders);
 
     writer_begin_array(&call->reply, FIELD_WORKLOADS);

@@ -62,6 +62,7 @@ void export_retire(Export *export) {
     export->registry = NULL;
     if (export->idle_timer)
         event_free(MOVE(export->idle_timer));
+    readership_watcher_cancel(&export->idle_watcher);
     owner_unref(MOVE(export->owner));
     memory_end_uses(&export->memory);
 }

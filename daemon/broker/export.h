@@ -3,6 +3,7 @@
 
 #include "daemon/broker/memory.h"
 #include "daemon/broker/owner.h"
+#include "daemon/broker/readership.h"
 #include "daemon/store/store.h"
 #include "daemon/tenant/quotas.h"
 #include "proto/varlink/fields.h"
@@ -42,14 +43,14 @@ typedef struct Export {
     bool is_persistent;
     Owner *owner;           /* The export ends with it. NULL if there is none. */
     bool has_lost_owner;    /* The owner ended while gdrd was not running. */
-    uint64_t idle_limit_ms; /* The export ends after this long without an import. 0 is never. */
+    uint64_t idle_limit_ms; /* The export ends after this long out of use. 0 is never. */
 
     Access publisher;
     Access *importers; /* The latest comes first, and each process appears once. */
     size_t importer_count;
     Charge charge;
     size_t holder_count; /* How many hold it beside its first holder. See export_ref(). */
-    char *listing;       /* Its JSON, once it has been listed. None of that ever changes. */
+    char *listing;       /* The JSON of what never changes about it, once it has been listed. */
 
     /* The rest belongs to the registry. */
     struct Registry *registry; /* NULL unless it is published. */
@@ -57,6 +58,10 @@ typedef struct Export {
     LIST_ENTRY(Export) owner_link;
     struct GpuUse *gpu_use; /* Set if it is persistent GPU memory. */
     struct event *idle_timer;
+    uint64_t last_used_ms;          /* By store_uptime_ms(). */
+    ReadershipWatcher idle_watcher; /* It watches if there is an idle limit. */
+    uint64_t name_digest;
+    bool has_unknown_readers;
     size_t slot; /* In the restart store, or NO_SLOT. */
 } Export;
 
@@ -77,6 +82,10 @@ void export_retire(Export *export);
 
 static inline void export_unref_indirect(Export **export) {
     export_unref(*export);
+}
+
+static inline ReadershipKey export_readership_key(const Export *export) {
+    return (ReadershipKey){.name_digest = export->name_digest, .generation = export->generation};
 }
 
 /* How much of `resource` the export takes. */

@@ -1,16 +1,13 @@
 #include "daemon/broker/record.h"
 
 #include <inttypes.h>
-#include <sys/mman.h>
 
 #include "common/hex.h"
-#include "common/io.h"
 #include "daemon/store/fd_bundle.h"
 #include "proto/formats/record.h"
 #include "proto/types/export_rules.h"
 
 #define RECORD_VERSION 1
-#define RECORD_BYTES_MAX (8 * MIB)
 /* Besides the chunks, a bundle can hold the record, the metadata and the owner's pidfd. */
 #define FDS_BESIDE_CHUNKS 3
 
@@ -83,22 +80,13 @@ static void write_record(const Export *export, Writer *writer, FdArray *content)
 }
 
 int record_pack(const Export *export) {
-    AUTO_CLOSE int file = memfd_create("gdrd-record", MFD_CLOEXEC);
-    if (file < 0)
-        return negative_errno();
     AUTO_FREE int *fds = calloc(export->memory.chunks.count + FDS_BESIDE_CHUNKS, sizeof(int));
     if (!fds)
         return -ENOMEM;
-    fds[0] = file;
     FdArray content = {fds, 1};
     AUTO_WRITER writer = {0};
     write_record(export, &writer, &content);
-    if (writer.text.failed)
-        return -ENOMEM;
-    int r = fd_write_all(file, writer.text.data, writer.text.length);
-    if (r < 0)
-        return r;
-    return fd_bundle_pack(fds, content.count);
+    return fd_bundle_pack_with_record(&writer.text, fds, content.count);
 }
 
 static int refuse_record(const char *part, Error *error) {
@@ -224,27 +212,11 @@ static int record_read(const json_object *record, FdArray *content, Owners *owne
     return 0;
 }
 
-static int read_bundle(int bundle, FdArray *content, Text *record_text) {
-    int r = fd_bundle_peek(bundle, content);
-    if (r < 0)
-        return r;
-    if (content->count == 0)
-        return 0;
-    /* The file's offset is shared with every gdrd that has written or read it before. */
-    if (lseek(content->fds[0], 0, SEEK_SET) < 0)
-        return negative_errno();
-    return fd_read_all(content->fds[0], RECORD_BYTES_MAX, record_text);
-}
-
 int record_unpack(int bundle, Owners *owners, Export **ret, Error *error) {
     AUTO(fd_array_release) FdArray content = {0};
-    AUTO_TEXT text = {0};
-    int r = read_bundle(bundle, &content, &text);
-    if (r < 0)
-        return error_set_errno(error, r, "read it");
-    const char *problem = NULL;
     AUTO_JSON *record = NULL;
-    if (object_parse(text_string(&text), text.length, &record, &problem) == -ENOMEM)
-        return error_set_no_memory(error);
+    int r = fd_bundle_peek_with_record(bundle, &content, &record, error);
+    if (r < 0)
+        return r;
     return record_read(record, &content, owners, ret, error);
 }

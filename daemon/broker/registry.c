@@ -143,16 +143,21 @@ static void on_owner_ended(Owner *owner) {
     }
 }
 
-static void on_idle(evutil_socket_t fd, short what, void *export) {
+/* While the export has readers the timer is left to run out, and the last of them starts it again.
+ */
+static void on_idle(evutil_socket_t fd, short what, void *context) {
     (void)fd, (void)what;
-    expire(export);
+    Export *export = context;
+    if (!readership_watcher_sees_holds(&export->idle_watcher))
+        expire(export);
 }
 
 void registry_init(Registry *registry, struct event_base *loop, Quotas *quotas, Store *store) {
     *registry = (Registry){.loop = loop,
                            .quotas = quotas,
                            .store = store,
-                           .owners = {.loop = loop, .ended = on_owner_ended}};
+                           .owners = {.loop = loop, .ended = on_owner_ended},
+                           .readers = {.loop = loop, .quotas = quotas, .store = store}};
     TAILQ_INIT(&registry->exports);
     FOR_EACH_ELEMENT (queue, registry->waiters)
         TAILQ_INIT(queue);
@@ -165,6 +170,7 @@ void registry_release(Registry *registry) {
         unlist(export);
         export_unref(export);
     }
+    readers_release(&registry->readers);
     for (GpuUse *use = LIST_FIRST(&registry->gpu_uses), *next; use; use = next) {
         next = LIST_NEXT(use, link);
         free(use);
@@ -196,18 +202,73 @@ int registry_list_all(Registry *registry, Export ***ret, size_t *ret_count, Erro
     return 0;
 }
 
-static void start_idle_timer(Export *export, uint64_t idle_so_far_ms) {
+static void start_idle_timer(Export *export, uint64_t last_used_ms) {
+    export->last_used_ms = last_used_ms;
     if (!export->idle_timer)
         return;
     uint64_t limit = export->idle_limit_ms;
-    struct timeval left = timeval_from_ms(limit - u64_min(idle_so_far_ms, limit));
+    struct timeval left = timeval_from_ms(limit - u64_min(store_uptime_ms() - last_used_ms, limit));
     event_add(export->idle_timer, &left);
 }
 
+static void note_use(Export *export) {
+    start_idle_timer(export, store_uptime_ms());
+    store_note_use(export->registry->store, export->slot, export->last_used_ms);
+}
+
+static void on_last_reader_left(ReadershipWatcher *watcher) {
+    note_use(CONTAINER_OF(watcher, Export, idle_watcher));
+}
+
+static int watch_readers(Registry *registry, Export *export, Error *error) {
+    export->idle_watcher.emptied = on_last_reader_left;
+    if (export->idle_limit_ms > 0 &&
+        readerships_watch(&registry->readers.readerships, export_readership_key(export),
+                          &export->idle_watcher) < 0)
+        return error_set_no_memory(error);
+    return 0;
+}
+
 void registry_note_import(Export *export, const Actor *importer) {
-    store_note_use(export->registry->store, export->slot);
-    start_idle_timer(export, 0);
+    note_use(export);
     export_note_importer(export, importer);
+}
+
+uint64_t registry_expiry(const Export *export) {
+    uint64_t booted_at_us = clock_microseconds(CLOCK_REALTIME) - clock_microseconds(CLOCK_BOOTTIME);
+    return (booted_at_us + (export->last_used_ms + export->idle_limit_ms) * 1000) / 1000000;
+}
+
+ReadershipKey registry_readership_key(const Registry *registry, const char *space, const char *name,
+                                      uint64_t generation) {
+    return (ReadershipKey){.name_digest = ledger_digest_name(registry->store->ledger, space, name),
+                           .generation = generation};
+}
+
+static Gap gap_at(const Registry *registry, const char *space, const char *name,
+                  uint64_t generation) {
+    const Ledger *ledger = registry->store->ledger;
+    return (Gap){.space_digest = ledger_digest_name(ledger, space, ""),
+                 .name_digest = ledger_digest_name(ledger, space, name),
+                 .generation = generation};
+}
+
+void registry_note_unknown_reader(Registry *registry, Export *export) {
+    if (export->has_unknown_readers)
+        return;
+    export->has_unknown_readers = true;
+    reader_ledger_add_gap(registry->store->reader_ledger,
+                          gap_at(registry, export->space, export->name, export->generation));
+}
+
+/* A published export knows for itself, and so is not touched when the ledger widens a gap. */
+bool registry_knows_readers(Registry *registry, const char *space, const char *name,
+                            uint64_t generation) {
+    const Export *export = registry_find(registry, space, name);
+    if (export && export->generation == generation)
+        return !export->has_unknown_readers;
+    return !reader_ledger_has_gap(registry->store->reader_ledger,
+                                  gap_at(registry, space, name, generation));
 }
 
 void registry_add_waiter(Registry *registry, ExportWaiter *waiter) {
@@ -254,6 +315,7 @@ static int prepare(Registry *registry, Export *export, Error *error) {
     if (r < 0)
         return r;
     export->charge.is_persistent = export->is_persistent;
+    export->name_digest = ledger_digest_name(registry->store->ledger, export->space, export->name);
     if (export->idle_limit_ms > 0) {
         export->idle_timer = evtimer_new(registry->loop, on_idle, export);
         if (!export->idle_timer)
@@ -301,7 +363,7 @@ static void finish_insertion(Registry *registry, Export *export, Export *previou
         discard(registry->store, previous);
     }
     enlist(registry, export);
-    start_idle_timer(export, store_idle_ms(registry->store, export->slot));
+    start_idle_timer(export, store_last_use(registry->store, export->slot));
 }
 
 static int add_to_store(Store *store, Export *export, Error *error) {
@@ -331,6 +393,9 @@ int registry_publish(Registry *registry, Export *export, bool exclusive, Error *
     export->generation = generations_next(&registry->store->generations);
 
     int r = prepare(registry, export, error);
+    if (r < 0)
+        return r;
+    r = watch_readers(registry, export, error);
     if (r < 0)
         return r;
     r = charge_publisher(registry->quotas, export, previous, error);
@@ -372,6 +437,10 @@ static Export *read_entry(Registry *registry, const char *name, int bundle) {
 }
 
 int registry_restore(Registry *registry, const char *name, int bundle, Error *error) {
+    if (store_is_reader_entry(name)) {
+        readers_restore(&registry->readers, name, bundle);
+        return 0;
+    }
     AUTO_EXPORT *export = read_entry(registry, name, bundle);
     if (!export)
         return 0;
@@ -392,5 +461,19 @@ int registry_restore(Registry *registry, const char *name, int bundle, Error *er
     finish_insertion(registry, restored, other);
     if (restored->has_lost_owner)
         expire(restored);
+    return 0;
+}
+
+int registry_finish_restoring(Registry *registry, Error *error) {
+    readers_finish_restoring(&registry->readers);
+    Export *export;
+    TAILQ_FOREACH (export, &registry->exports, link) {
+        export->has_unknown_readers = reader_ledger_has_gap(
+            registry->store->reader_ledger,
+            gap_at(registry, export->space, export->name, export->generation));
+        int r = watch_readers(registry, export, error);
+        if (r < 0)
+            return r;
+    }
     return 0;
 }

@@ -2,11 +2,12 @@
  *
  * Every export comes and goes through here, so this is where the registry, the quotas and the
  * restart store (store/store.h) are kept in step. An export goes when it is withdrawn or replaced,
- * when its owner ends, or when it has been idle for its limit. Nothing that a tenant does here
- * takes time for the exports or the waiters of other spaces. */
+ * when its owner ends, or when it has had no reader and no import for its idle limit. Nothing that
+ * a tenant does here takes time for the exports or the waiters of other spaces. */
 #pragma once
 
 #include "daemon/broker/export_index.h"
+#include "daemon/broker/readers.h"
 
 #define WAITER_BUCKETS 512
 #define WATCHER_BUCKETS 128
@@ -39,6 +40,7 @@ typedef struct Registry {
     Quotas *quotas;
     Store *store;
     Owners owners;
+    Readers readers;
     ExportIndex index;
     TAILQ_HEAD(, Export) exports;
     size_t count;
@@ -59,13 +61,27 @@ int registry_list_all(Registry *registry, Export ***ret, size_t *ret_count, Erro
 /* Gives the export a generation and makes it visible. It replaces one of the same name, unless
  * `exclusive` is set. The registry takes the export only if this succeeds. */
 int registry_publish(Registry *registry, Export *export, bool exclusive, Error *error);
-/* Brings back the export in the restart store's entry `name`, whatever the limits are now. It
- * borrows `bundle`. An entry that cannot be read is set aside, which is not a failure. */
+/* Brings back the export or reader in the restart store's entry `name`, whatever the limits are
+ * now. It borrows `bundle`. An entry that cannot be read is set aside, which is not a failure. */
 int registry_restore(Registry *registry, const char *name, int bundle, Error *error);
+/* Call this before serving, once every entry is restored and the generations have been started. */
+int registry_finish_restoring(Registry *registry, Error *error);
 /* Frees the export. Mappings of it stay valid, since they do not depend on gdrd. */
 void registry_withdraw(Export *export);
 /* Restarts the export's idle time, and records the importer. */
 void registry_note_import(Export *export, const Actor *importer);
+
+/* Returns when an export with an idle limit ends unless it is used, in Unix seconds. */
+uint64_t registry_expiry(const Export *export);
+
+ReadershipKey registry_readership_key(const Registry *registry, const char *space, const char *name,
+                                      uint64_t generation);
+/* Records that the export's memory goes to a process whose release gdrd will not hear of. The
+ * export need not be published any more. */
+void registry_note_unknown_reader(Registry *registry, Export *export);
+/* Whether every process that may hold the generation is in its readership. */
+bool registry_knows_readers(Registry *registry, const char *space, const char *name,
+                            uint64_t generation);
 
 void registry_add_waiter(Registry *registry, ExportWaiter *waiter);
 /* Does nothing if `waiter` is not waiting. */

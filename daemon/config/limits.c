@@ -70,6 +70,16 @@ const ResourceKind resource_kinds[RESOURCE_COUNT] = {
                           .least_share = 1,
                           .noun = "waiting calls",
                           .remedy = "Wait for fewer things at once"},
+    [RESOURCE_READERS] = {.keys = KEYS("Readers"),
+                          .defaults = {2000, 1000},
+                          .least_share = 1,
+                          .noun = "reading processes",
+                          .remedy = "Import from fewer processes"},
+    [RESOURCE_HELD_BUFFERS] = {.keys = KEYS("HeldBuffers"),
+                               .defaults = {131072, 32768},
+                               .least_share = 16,
+                               .noun = "buffers that readers hold",
+                               .remedy = "Release buffers"},
     [RESOURCE_COPIES] = {.keys = KEYS("Copies"),
                          .defaults = {512, 64},
                          .least_share = 1,
@@ -158,6 +168,8 @@ static void fit_open_files(Limits *limits, const Capacity *capacity) {
     /* A workload that has all the connections that it may must still be able to publish. */
     lower_to_fit(limits->most[RESOURCE_CONNECTIONS], pool, u64_min(1024, share - share / 16));
     lower_to_fit(limits->most[RESOURCE_DESCRIPTORS], pool, u64_min(1100, pool / 2));
+    /* An import works without its reader being known, so readers must leave the pool to others. */
+    lower_to_fit(limits->most[RESOURCE_READERS], pool / 16, u64_min(64, pool / 32));
 }
 
 /* In 0.1.0, PersistentBytes was the only limit on host memory. An operator who had set it within

@@ -6,8 +6,9 @@
  * and could not even accept the operator's connection. So limits_fit() lowers the limits to what
  * this gdrd can really hold:
  *
- *   - Connections, the fds of exports and the pidfds of their owners draw on one pool, OpenFiles.
- *     It is RLIMIT_NOFILE less an eighth, which is left to gdrd, its workers and its operator.
+ *   - Connections, readers, the fds of exports and their owners' pidfds draw on one pool,
+ * OpenFiles. It is RLIMIT_NOFILE less an eighth, which is left to gdrd, its workers and its
+ * operator.
  *   - An fd in flight has been sent and not yet received. It is not open in gdrd, but the kernel
  *     refuses to send more once the sender's user has RLIMIT_NOFILE of them. Replies get a quarter.
  *   - The fds in the restart store are in flight too (store/fd_bundle.h). Unless gdrd is privileged
@@ -30,6 +31,8 @@ typedef enum {
     RESOURCE_PERSISTENT_HOST_BYTES,
     RESOURCE_METADATA_BYTES,
     RESOURCE_WAITERS,
+    RESOURCE_READERS,
+    RESOURCE_HELD_BUFFERS,
     RESOURCE_COPIES,
     RESOURCE_QUEUED_BYTES,
     RESOURCE_KEY_ATTEMPTS,

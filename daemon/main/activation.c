@@ -96,7 +96,7 @@ int activation_adopt(const Activation *activation, RpcServer *server, Listener l
     for (int i = 0; i < activation->count; i++) {
         const char *name = activation->names[i];
         int fd = FIRST_FD + i;
-        if (string_equal(name, LEDGER_NAME))
+        if (string_equal(name, LEDGER_NAME) || string_equal(name, READER_LEDGER_NAME))
             continue;
         int r = is_from_socket_unit(fd) ? adopt_socket(server, listeners, name, fd, error)
                                         : restore_entry(registry, name, fd, error);

@@ -111,7 +111,8 @@ int daemon_init(Daemon *daemon, const Arguments *arguments, const Activation *ac
         return r;
     size_t capacity = daemon->notifier.socket >= 0 ? activation->store_capacity : 0;
     AUTO_CLOSE int ledger_fd = activation_find(activation, LEDGER_NAME);
-    r = store_open(&daemon->store, &daemon->notifier, capacity, ledger_fd, error);
+    AUTO_CLOSE int reader_ledger_fd = activation_find(activation, READER_LEDGER_NAME);
+    r = store_open(&daemon->store, &daemon->notifier, capacity, ledger_fd, reader_ledger_fd, error);
     if (r < 0)
         return r;
     const Ledger *ledger = daemon->store.ledger;

@@ -184,6 +184,9 @@ static int run(const Arguments *arguments, Error *error) {
     if (r < 0)
         return r;
     start_generations(&process);
+    r = registry_finish_restoring(&daemon->broker.registry, error);
+    if (r < 0)
+        return r;
     /* The broker works without a scan, and a timer tries again. */
     if (scanner_start(&daemon->scanner, error) < 0)
         log_line(LOG_LEVEL_WARNING, "%s. %s", error->message, error->remedy);

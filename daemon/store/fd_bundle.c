@@ -1,9 +1,14 @@
 #include "daemon/store/fd_bundle.h"
 
+#include <sys/mman.h>
 #include <sys/socket.h>
 
+#include "common/io.h"
 #include "daemon/loop/closer.h"
 #include "proto/types/wire_limits.h"
+#include "proto/varlink/fields.h"
+
+#define RECORD_BYTES_MAX (8 * MIB)
 
 typedef union {
     struct cmsghdr header;
@@ -85,4 +90,40 @@ void fd_array_release(FdArray *array) {
         closer_dispose(*fd);
     free(array->fds);
     *array = (FdArray){0};
+}
+
+int fd_bundle_pack_with_record(const Text *record, int *fds, size_t count) {
+    if (record->failed)
+        return -ENOMEM;
+    AUTO_CLOSE int file = fds[0] = memfd_create("gdrd-record", MFD_CLOEXEC);
+    if (file < 0)
+        return negative_errno();
+    int r = fd_write_all(file, record->data, record->length);
+    if (r < 0)
+        return r;
+    return fd_bundle_pack(fds, count);
+}
+
+static int read_bundle(int bundle, FdArray *content, Text *record_text) {
+    int r = fd_bundle_peek(bundle, content);
+    if (r < 0)
+        return r;
+    if (content->count == 0)
+        return 0;
+    /* The file's offset is shared with every gdrd that has written or read it before. */
+    if (lseek(content->fds[0], 0, SEEK_SET) < 0)
+        return negative_errno();
+    return fd_read_all(content->fds[0], RECORD_BYTES_MAX, record_text);
+}
+
+int fd_bundle_peek_with_record(int bundle, FdArray *content, json_object **ret, Error *error) {
+    AUTO_TEXT text = {0};
+    int r = read_bundle(bundle, content, &text);
+    if (r < 0)
+        return error_set_errno(error, r, "read it");
+    const char *problem = NULL;
+    *ret = NULL;
+    if (object_parse(text_string(&text), text.length, ret, &problem) == -ENOMEM)
+        return error_set_no_memory(error);
+    return 0;
 }

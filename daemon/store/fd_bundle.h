@@ -7,7 +7,10 @@
  * in the queue for the gdrd after that. */
 #pragma once
 
-#include "common/base.h"
+#include <json.h>
+
+#include "common/error.h"
+#include "common/text.h"
 
 /* Starts zeroed. Whoever takes a descriptor leaves -1 in its place. */
 typedef struct {
@@ -20,6 +23,11 @@ int fd_bundle_pack(const int *fds, size_t count);
 /* Adds copies of the bundle's descriptors to `content`, and leaves the bundle as it is. */
 int fd_bundle_peek(int bundle, FdArray *content);
 void fd_array_release(FdArray *array);
+
+/* Packs the descriptors behind a memfd that holds `record`, for which `fds[0]` is left free. */
+int fd_bundle_pack_with_record(const Text *record, int *fds, size_t count);
+/* Peeks at such a bundle and parses its record. It gives NULL for one that is not a JSON object. */
+int fd_bundle_peek_with_record(int bundle, FdArray *content, json_object **ret, Error *error);
 
 /* Sends `text` with up to KERNEL_FDS_MAX descriptors, without waiting. */
 int datagram_send(int socket, const char *text, const int *fds, size_t count);

@@ -52,6 +52,12 @@ static uint64_t digest_request(const Request *request) {
     return digest[0];
 }
 
+uint64_t ledger_digest_name(const Ledger *ledger, const char *space, const char *name) {
+    uint64_t salt;
+    memcpy(&salt, ledger->salt.bytes + sizeof ledger->salt - sizeof salt, sizeof salt);
+    return digest_request(&(Request){.id = salt, .space = space, .name = name}) | 1;
+}
+
 void ledger_add_receipt(Ledger *ledger, const Request *request, uint64_t generation) {
     if (request->id != 0)
         ledger->receipts[ledger->receipt_count++ % RECEIPTS_KEPT] =
@@ -75,9 +81,9 @@ uint64_t ledger_highest_generation(const Ledger *ledger) {
 
 /* The flag is cleared first, so a crash in the middle leaves no configuration rather than half. */
 void ledger_keep_config(Ledger *ledger, const char *text) {
-    ledger->has_config = false;
+    ledger->has_config = 0;
     atomic_signal_fence(memory_order_seq_cst);
     snprintf(ledger->config, sizeof ledger->config, "%s", text);
     atomic_signal_fence(memory_order_seq_cst);
-    ledger->has_config = true;
+    ledger->has_config = KEPT_BY_GDRD_WITH_READERS;
 }

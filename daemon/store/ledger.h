@@ -14,6 +14,9 @@
 #define STORE_SLOTS_MAX 12000
 #define RECEIPTS_KEPT 1024
 
+/* Every gdrd keeps its configuration as it starts. 0.1.0, which knows no readers, then writes 1. */
+#define KEPT_BY_GDRD_WITH_READERS 2
+
 /* A Publish or Withdraw call, by what a repeat of it has in common with the first attempt. */
 typedef struct {
     uint64_t id; /* The client's `request_id`, or 0 if it sent none. */
@@ -34,7 +37,7 @@ typedef struct {
     uint64_t receipt_count;
     Receipt receipts[RECEIPTS_KEPT];        /* A ring, in which the oldest is overwritten. */
     uint64_t last_used_ms[STORE_SLOTS_MAX]; /* For each slot, by CLOCK_BOOTTIME. */
-    uint64_t has_config;
+    uint64_t has_config;               /* 0, or which kind of gdrd kept the configuration last. */
     char config[CONFIG_BYTES_MAX + 1]; /* The last configuration that had no mistake. */
 } Ledger;
 
@@ -51,3 +54,6 @@ uint64_t ledger_find_receipt(const Ledger *ledger, const Request *request);
 /* Returns the highest generation in any receipt, or 0. */
 uint64_t ledger_highest_generation(const Ledger *ledger);
 void ledger_keep_config(Ledger *ledger, const char *text);
+/* Stands for a name in a space, or with "" for the space. It is never 0, and no tenant can tell
+ * what it will be. Stored formats hold it, so it must stay the same function. */
+uint64_t ledger_digest_name(const Ledger *ledger, const char *space, const char *name);

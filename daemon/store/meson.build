@@ -6,6 +6,7 @@ store_library = static_library(
     'generations.c',
     'ledger.c',
     'notifier.c',
+    'reader_ledger.c',
     'store.c',
   ),
   dependencies: store_needs,

@@ -6,11 +6,15 @@
  * explicit `systemctl stop`. Elsewhere `gdrd --keep` plays systemd's part (keeper/keeper.h), and
  * this folder cannot tell the two apart. With neither there is no store, and exports end with gdrd.
  *
- * gdrd stores two kinds of entry:
+ * gdrd stores four kinds of entry:
  *
  *   ledger1      Shared memory for small things that change often (ledger.h).
  *   e0, e1, ...  One for each export: a bundle (fd_bundle.h) of the export's descriptors and of a
  *                record that describes it (broker/record.h). The number is the entry's slot.
+ *   readers1     Shared memory that tells where readers are not known (reader_ledger.h).
+ *   r0, r1, ...  One for each process that imports (broker/readers.h).
+ *
+ * The last two kinds get only the room that the limit on exports leaves.
  *
  * An entry is never changed, only added and removed. Three rules make a crash safe at any moment:
  *
@@ -32,6 +36,7 @@
 #include "daemon/store/generations.h"
 #include "daemon/store/ledger.h"
 #include "daemon/store/notifier.h"
+#include "daemon/store/reader_ledger.h"
 
 /* The slot of an export that is not in the store. */
 #define NO_SLOT SIZE_MAX
@@ -44,12 +49,18 @@ typedef struct {
     Ledger *ledger; /* This exists even if there is no store. */
     Generations generations;
     bool slot_is_taken[STORE_SLOTS_MAX];
+    ReaderLedger *reader_ledger;  /* This too exists even if there is no store. */
+    int new_reader_ledger;        /* Its memfd until that has been stored. Otherwise -1. */
+    bool continues_reader_ledger; /* The gdrd just before this one kept it up to date. */
+    size_t reader_entry_count;    /* Including the readers' ledger. */
+    bool reader_entry_is_taken[STORED_READERS_MAX];
     Arena arena;
     StringSet set_aside; /* The names of the entries that this gdrd cannot read. */
 } Store;
 
-/* `store` starts zeroed. `ledger_fd` is borrowed, and is -1 if no ledger was stored. */
-int store_open(Store *store, Notifier *notifier, size_t capacity, int ledger_fd, Error *error);
+/* `store` starts zeroed. The two ledgers are borrowed, and each is -1 if it was not stored. */
+int store_open(Store *store, Notifier *notifier, size_t capacity, int ledger_fd,
+               int reader_ledger_fd, Error *error);
 /* Leaves the entries with systemd, for the next gdrd. */
 void store_release(Store *store);
 /* Whether exports can be expected to survive a restart. */
@@ -71,6 +82,19 @@ void store_remove(Store *store, size_t slot);
  * Returns false, and calls nothing, if there is nothing to wait for. */
 bool store_await(Store *store, NotifierWaiter *waiter);
 
-/* These two let an export's idle time run on through a restart. Both accept NO_SLOT. */
-void store_note_use(Store *store, size_t slot);
-uint64_t store_idle_ms(const Store *store, size_t slot);
+/* Stores the readers' ledger, unless it is there already or `export_limit` leaves no room. */
+void store_keep_reader_ledger(Store *store, uint64_t export_limit);
+/* These do for a reader's entry what the functions above do for an export's. */
+bool store_is_reader_entry(const char *name);
+size_t store_adopt_reader_entry(Store *store, const char *name);
+/* Returns NO_SLOT if `export_limit` leaves no room. */
+size_t store_find_reader_entry(const Store *store, uint64_t export_limit);
+void store_add_reader(Store *store, size_t entry, int bundle);
+void store_remove_reader(Store *store, size_t entry);
+
+/* Unlike the time of day, this clock cannot be set, and it is the same in the next process. */
+uint64_t store_uptime_ms(void);
+/* These two let an export's idle time run on through a restart. Both accept NO_SLOT, whose last use
+ * is now. */
+void store_note_use(Store *store, size_t slot, uint64_t uptime_ms);
+uint64_t store_last_use(const Store *store, size_t slot);

@@ -64,6 +64,8 @@ def record_restart_state(record, daemon):
         publish(connection, "gone", request_id=7, **lasting)
         connection.call(BROKER + "Withdraw", name="gone", key=KEY)
     exports = daemon.json("ls", "--all")["exports"]
+    for export in exports:
+        del export["expires_at"]  # It depends on when the machine that loads this was booted.
     daemon.kill()
     save(record / "restart-state.json", {"key": KEY, "exports": exports} | save_store(daemon.store))
 

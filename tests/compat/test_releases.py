@@ -133,6 +133,9 @@ def test_the_restart_state(release, start_managed, configure):
 
     assert is_within(exports, daemon.json("ls", "--all")["exports"])
     assert daemon.json("status")["service"]["limits"]["Exports"] == 77
+    # A release that knew no readers may have left some behind.
+    for export in daemon.json("ls", "--all")["exports"]:
+        assert export.get("unknown_readers", False) == ("readers1" not in saved)
     with daemon.connect() as connection:
 
         def contents(name):

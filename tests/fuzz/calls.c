@@ -52,7 +52,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (int turn = 0; turn < TURNS; turn++)
         event_base_loop(daemon->loop, EVLOOP_NONBLOCK);
     close(pair[0]);
-    while (!LIST_EMPTY(&daemon->rpc.peers))
+    while (!LIST_EMPTY(&daemon->rpc.peers) || !LIST_EMPTY(&daemon->broker.registry.readers.all))
         event_base_loop(daemon->loop, EVLOOP_ONCE);
     for (Export *export; (export = TAILQ_FIRST(&daemon->broker.registry.exports));)
         registry_withdraw(export);

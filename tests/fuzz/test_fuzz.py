@@ -53,7 +53,8 @@ def record_seeds(root):
         {"pid": 1, "start_time": 1, "pidfd": 3},
         {"cgroup_hex": "2f", "cgroup_inode": 2},
     ]
-    return [json.dumps(record | {"owner": owner}) for owner in owners]
+    reader = {"version": 1, "id": 1, "workload": "uid:0", "uid": 0, "pid": 1, "own_pid": 1}
+    return [json.dumps(reader), *(json.dumps(record | {"owner": owner}) for owner in owners)]
 
 
 def words_seeds(root):
@@ -99,6 +100,11 @@ def calls_seeds(root):
     environment = {"view": VIEW, "environment": {"NCCL_IB_HCA": "=mlx5_0:1,^mlx5"}}
     calls = [
         ("broker.Import", {"name": "x", "wait": True, "timeout_ms": 1, "newer_than": 1}),
+        ("broker.Import", {"name": "x", "reader": 1, "ticket": 1024}),
+        ("broker.AddReader", {"own_pid": 1}),
+        ("broker.AwaitExport", {"name": "x", "wait": True, "timeout_ms": 1, "newer_than": 1}),
+        ("broker.AwaitNoReaders", {"name": "x", "generation": 1, "wait": True, "timeout_ms": 1}),
+        ("broker.Watch", {"prefix": "x"}),
         ("broker.GetChunks", {"name": "x", "generation": 1, "first": 0}),
         ("broker.Copy", {"name": "x", "size": 1, "offset": 0}),
         ("broker.Withdraw", {"name": "x"}),

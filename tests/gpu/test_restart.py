@@ -71,4 +71,4 @@ def test_memory_that_only_the_keeper_holds_is_intact(start_keeper, start_agent):
     successor.crash()
     assert_intact(successor)
     successor.gdrctl("rm", "weights")
-    eventually(lambda: successor.stored_count() == 0, "the keeper has let the memory go")
+    eventually(lambda: successor.stored_export_count() == 0, "the keeper has let the memory go")

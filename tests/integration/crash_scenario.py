@@ -31,8 +31,9 @@ def exports():
 
 
 def strays():
-    """Counts the entries of the store that are neither an export nor the ledger."""
-    return int(unit("NFileDescriptorStore")) - 1 - len(exports())
+    """Counts the entries of the store that are no export, reader or ledger."""
+    readers = run("gdrctl", "metrics").split('gdrd_limit_used{limit="Readers"} ')[1].split()[0]
+    return int(unit("NFileDescriptorStore")) - 2 - len(exports()) - int(readers)
 
 
 def await_other_pid(previous):

@@ -92,7 +92,7 @@ def test_a_replacement_loses_nothing_and_clients_go_on(start_keeper, start_agent
     publisher.share("late", HOST, 100, seed=9)
     assert waiter.receive()["errno"] == 0 and waiter.holds(0, 9)
     publisher.kill()
-    eventually(lambda: new.stored_count() == 0, "the exports end with their publisher")
+    eventually(lambda: new.stored_export_count() == 0, "the exports end with their publisher")
     new.stop()
     assert not new.socket.exists() and not new.handover_socket.exists()
 
@@ -267,7 +267,7 @@ def test_owners_are_still_watched_from_another_pid_namespace(start_keeper, start
     assert old.process.wait(60) == 0
     assert new.names() == ["bound"]
     publisher.kill()
-    eventually(lambda: new.stored_count() == 0, "the export has ended with its publisher")
+    eventually(lambda: new.stored_export_count() == 0, "the export has ended with its publisher")
 
 
 def test_a_keeper_that_could_not_see_the_owners_is_refused(start_keeper):

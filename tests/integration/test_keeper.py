@@ -34,9 +34,9 @@ def test_exports_survive_the_servers_end(start_keeper, start_agent, number):
     assert importer.holds(0, 3)
     assert (keeper.exports(), keeper.socket.stat().st_ino) == (before, inode)
     assert keeper.json("status")["service"]["survives_restart"]
-    assert keeper.stored_count() == 1
+    eventually(lambda: keeper.stored_export_count() == 1, "the store has the export alone")
     publisher.kill()
-    eventually(lambda: keeper.stored_count() == 0, "the keeper has let the memory go")
+    eventually(lambda: keeper.stored_export_count() == 0, "the keeper has let the memory go")
 
 
 class Tenant(threading.Thread):
@@ -106,7 +106,7 @@ def test_kills_at_random_moments_lose_nothing_that_was_acknowledged(start_keeper
     print(f"{KILLS} kills, {KILLS // 20} replacements, {changes()} changes")
     known = sorted(name for tenant in tenants for name in tenant.known)
     assert keeper.names() == known
-    eventually(lambda: keeper.stored_count() == len(known), "the store has no stray entry")
+    eventually(lambda: keeper.stored_export_count() == len(known), "the store has no stray entry")
 
 
 @pytest.mark.slow

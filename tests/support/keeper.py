@@ -70,11 +70,13 @@ class Keeper(Daemon):
         return eventually(find, "there is a server", pause=0.005)
 
     def exports(self):
-        """Lists what must survive a restart, which the recent importers need not."""
-        return [export | {"importers": []} for export in self.json("ls", "--all")["exports"]]
+        """Lists what must survive a restart, which is not who has imported it since."""
+        unused = {"importers": [], "readers": 0, "held_by": [], "expires_at": None}
+        unused["unknown_readers"] = False
+        return [export | unused for export in self.json("ls", "--all")["exports"]]
 
     def stored_count(self):
-        """Counts the exports in the store. Each is a datagram socket without an address."""
+        """Counts the stored exports and readers. Each is a datagram socket without an address."""
         rows = map(str.split, Path("/proc/net/unix").read_text().splitlines())
         bundles = {f"socket:[{row[6]}]" for row in rows if len(row) == 7 and row[4] == "0002"}
         count = 0
@@ -82,6 +84,9 @@ class Keeper(Daemon):
             with contextlib.suppress(FileNotFoundError):
                 count += os.readlink(fd) in bundles
         return count
+
+    def stored_export_count(self):
+        return self.stored_count() - self.metric("limit_used", limit="Readers")
 
     def crash(self, number=signal.SIGKILL):
         """Returns once the next server has been started."""

@@ -102,7 +102,7 @@ class ManagedDaemon(Daemon):
 
     def stored_exports(self):
         with self.busy:
-            return sorted(name for name in self.store if name != "ledger1")
+            return sorted(name for name in self.store if name != "ledger1" and name[0] != "r")
 
     def start(self, awaits_ready=True):
         with self.busy:

@@ -22,23 +22,56 @@ const char *shorten_space(Arena *arena, const char *space) {
                         string_or(strchr(id, '@'), ""));
 }
 
-const char *format_age(Arena *arena, uint64_t at) {
-    uint64_t now = (uint64_t)time(NULL);
-    uint64_t seconds = now > at ? now - at : 0;
+static const char *format_duration(Arena *arena, uint64_t seconds) {
     if (seconds < 120)
         return arena_printf(arena, "%" PRIu64 " s", seconds);
     if (seconds < 7200)
         return arena_printf(arena, "%" PRIu64 " min", seconds / 60);
-    return arena_printf(arena, "%" PRIu64 " h", seconds / 3600);
+    uint64_t days = seconds / 86400;
+    if (days < 4)
+        return arena_printf(arena, "%" PRIu64 " h", seconds / 3600);
+    if (days < 1000)
+        return arena_printf(arena, "%" PRIu64 " days", days);
+    return arena_printf(arena, "%" PRIu64 " years", days / 365);
+}
+
+const char *format_age(Arena *arena, uint64_t at) {
+    uint64_t now = (uint64_t)time(NULL);
+    return format_duration(arena, now - u64_min(at, now));
+}
+
+static const char *name_process(Arena *arena, const json_object *process) {
+    const char *workload = shorten_space(arena, field_string(process, FIELD_WORKLOAD));
+    uint64_t pid = field_uint_or(process, FIELD_PID, 0);
+    return arena_printf(arena, "%s%s", string_or(workload, "an unknown workload"),
+                        pid > 0 ? arena_printf(arena, ", pid %" PRIu64, pid) : "");
 }
 
 /* `process` is one that published or imported an export. */
 static const char *describe_process(Arena *arena, const json_object *process) {
-    const char *workload = shorten_space(arena, field_string(process, FIELD_WORKLOAD));
-    uint64_t pid = field_uint_or(process, FIELD_PID, 0);
-    return arena_printf(arena, "%s%s, %s ago", string_or(workload, "an unknown workload"),
-                        pid > 0 ? arena_printf(arena, ", pid %" PRIu64, pid) : "",
+    return arena_printf(arena, "%s, %s ago", name_process(arena, process),
                         format_age(arena, field_uint_or(process, FIELD_AT, 0)));
+}
+
+/* A gdrd of 0.1.0 tells nothing of readers or expiry. */
+static const char *readers_of(Arena *arena, const json_object *export) {
+    uint64_t count = field_uint_or(export, FIELD_READERS, 0);
+    if (field(export, FIELD_READERS) && !field_is_true(export, FIELD_UNKNOWN_READERS))
+        return arena_printf(arena, "%" PRIu64, count);
+    return count > 0 ? arena_printf(arena, "%" PRIu64 " or more", count) : "unknown";
+}
+
+static const char *expiry_of(Arena *arena, const json_object *export) {
+    uint64_t now = (uint64_t)time(NULL);
+    uint64_t at;
+    uint64_t limit_ms;
+    if (field_uint(export, FIELD_EXPIRES_AT, &at))
+        return arena_printf(arena, "in %s", format_duration(arena, at - u64_min(now, at)));
+    if (field_uint(export, FIELD_IDLE_LIMIT_MS, &limit_ms))
+        return arena_printf(arena, "%s after use", format_duration(arena, (limit_ms + 999) / 1000));
+    if (!field_is_true(export, FIELD_PERSISTENT))
+        return "with its process";
+    return field(export, FIELD_READERS) ? "with its workload" : "unknown";
 }
 
 static const char *memory_of(const json_object *export) {
@@ -120,12 +153,15 @@ void report_space(Arena *arena, json_object *reply) {
         print_wrapped(arena_printf(arena, "No exports in the space %s.", string_or(space, "?")));
         return;
     }
-    Table table = TABLE_WITH_HEADER(arena, "Name", "Size", "Memory", "Lifetime");
+    Table table =
+        TABLE_WITH_HEADER(arena, "Name", "Size", "Memory", "Lifetime", "Readers", "Expires");
     FOR_EACH_JSON (export, field(reply, FIELD_EXPORTS)) {
         table_add(&table, field_string(export, FIELD_NAME));
         table_add(&table, format_size(arena, field_uint_or(export, FIELD_SIZE, 0)));
         table_add(&table, memory_of(export));
         table_add(&table, lifetime_of(export));
+        table_add(&table, readers_of(arena, export));
+        table_add(&table, expiry_of(arena, export));
     }
     table_print(&table);
 }
@@ -146,6 +182,10 @@ static void print_export(Arena *arena, const json_object *export) {
         if (count++ < IMPORTERS_SHOWN)
             print_labelled(STYLE_DIM, count == 1 ? "    imported" : "", LABEL_COLUMNS,
                            describe_process(arena, importer));
+    print_labelled(STYLE_DIM, "    readers", LABEL_COLUMNS, readers_of(arena, export));
+    FOR_EACH_JSON (reader, field(export, FIELD_HELD_BY))
+        print_labelled(STYLE_DIM, "", LABEL_COLUMNS, name_process(arena, reader));
+    print_labelled(STYLE_DIM, "    expires", LABEL_COLUMNS, expiry_of(arena, export));
 }
 
 /* Prints the exports on one GPU, or in host memory, under their total size. That counts whole

@@ -174,7 +174,7 @@ static void compare(World *world) {
 static void run_seed(World *world) {
     Error error;
     assert_int_equal(notifier_init(&world->notifier, NULL, NULL, &error), 0);
-    assert_int_equal(store_open(&world->store, &world->notifier, 0, -1, &error), 0);
+    assert_int_equal(store_open(&world->store, &world->notifier, 0, -1, -1, &error), 0);
     registry_init(&world->registry, NULL, &world->quotas, &world->store);
     for (int step = 0; step < STEPS; step++) {
         size_t index = pick(world, ARRAY_LENGTH(world->cells));

@@ -119,9 +119,10 @@ the caller's space of names; see *GDRD_KEY* below.
 *keygen*
 	Print a new key.
 
-*put* _NAME_ _FILE_ [*--host* | *--device* _N_]
+*put* _NAME_ _FILE_ [*--host* | *--device* _N_] [*--read-only*]
 	Publish the bytes of _FILE_, or of standard input if _FILE_ is -, as a persistent
 	export. They go to CUDA device 0, to device _N_, or with *--host* to host memory.
+	*--read-only* has importers map them for reading only, which stops stray writes.
 
 *get* _NAME_ [*--wait* _SECONDS_] [*--copy*] [*--device* _N_] [*--output* _FILE_]
 	Write an export's bytes to standard output or to _FILE_. *--wait* waits that long

@@ -21,6 +21,7 @@ typedef enum {
     OPTION_ROOT,
     OPTION_HOST,
     OPTION_DEVICE,
+    OPTION_READ_ONLY,
     OPTION_WAIT,
     OPTION_OUTPUT,
     OPTION_ALL,

@@ -79,11 +79,11 @@ for read_only in (False, True):
 
 
 def test_a_stray_write_faults_only_the_writer(daemon):
-    daemon.gdrctl("put", "bytes", "-", "--host", stdin=b"abcd")
+    daemon.gdrctl("put", "bytes", "-", "--host", "--read-only", stdin=b"abcd")
     script = """
     import ctypes, gdrclient, resource
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    buffer = gdrclient.Client().attach("bytes", read_only=True)
+    buffer = gdrclient.Client().attach("bytes")
     ctypes.memset(buffer.address, 0, 1)
     """
     with pytest.raises(subprocess.CalledProcessError) as failure:

@@ -174,6 +174,7 @@ int command_put(const Invocation *invocation, Error *error) {
     if (r < 0)
         return r;
     gdrclient_options_set_persistent(session.options, true);
+    gdrclient_options_set_read_only(session.options, invocation->options[OPTION_READ_ONLY]);
     r = load_file(&session, invocation->operands[1], device, error);
     if (r < 0)
         return r;

@@ -20,7 +20,9 @@ on_both = pytest.mark.parametrize("device", [HOST, 0], ids=["host", "gpu"])
 def test_a_read_only_export_refuses_every_write(daemon, start_agent, device):
     agent = start_agent()
     agent.share("open", device, SIZE, seed=1, slot=0)
-    agent.share("closed", device, SIZE, seed=2, slot=1, read_only=1)
+    agent.share("closed", device, SIZE, seed=2, slot=1, read_only=1, layout="rows")
+    assert re.search(r"(?s)closed .* read-only .*\nopen .* writable ", daemon.gdrctl("ls").text)
+    assert re.search(r"access +read-only\n +layout +rows\n", daemon.gdrctl("ls", "--all").text)
     assert not agent("import", 2, "open", device)["read_only"]
     assert agent("import", 3, "open", device, read_only=1)["read_only"]
     assert agent("import", 4, "closed", device)["read_only"]

@@ -78,6 +78,10 @@ static const char *memory_of(const json_object *export) {
     return string_or(field_string(export, FIELD_GPU), "host");
 }
 
+static const char *access_of(const json_object *export) {
+    return field_is_true(export, FIELD_READ_ONLY) ? "read-only" : "writable";
+}
+
 static const char *lifetime_of(const json_object *export) {
     return field_is_true(export, FIELD_PERSISTENT) ? "persistent" : "process";
 }
@@ -153,12 +157,20 @@ void report_space(Arena *arena, json_object *reply) {
         print_wrapped(arena_printf(arena, "No exports in the space %s.", string_or(space, "?")));
         return;
     }
-    Table table =
-        TABLE_WITH_HEADER(arena, "Name", "Size", "Memory", "Lifetime", "Readers", "Expires");
+    /* The table is wide, so it has a column for the access only if that is worth showing. */
+    bool has_access = false;
+    FOR_EACH_JSON (export, field(reply, FIELD_EXPORTS))
+        has_access |= field_is_true(export, FIELD_READ_ONLY);
+    Table table = has_access ? TABLE_WITH_HEADER(arena, "Name", "Size", "Memory", "Access",
+                                                 "Lifetime", "Readers", "Expires")
+                             : TABLE_WITH_HEADER(arena, "Name", "Size", "Memory", "Lifetime",
+                                                 "Readers", "Expires");
     FOR_EACH_JSON (export, field(reply, FIELD_EXPORTS)) {
         table_add(&table, field_string(export, FIELD_NAME));
         table_add(&table, format_size(arena, field_uint_or(export, FIELD_SIZE, 0)));
         table_add(&table, memory_of(export));
+        if (has_access)
+            table_add(&table, access_of(export));
         table_add(&table, lifetime_of(export));
         table_add(&table, readers_of(arena, export));
         table_add(&table, expiry_of(arena, export));
@@ -182,6 +194,9 @@ static void print_export(Arena *arena, const json_object *export) {
         if (count++ < IMPORTERS_SHOWN)
             print_labelled(STYLE_DIM, count == 1 ? "    imported" : "", LABEL_COLUMNS,
                            describe_process(arena, importer));
+    print_labelled(STYLE_DIM, "    access", LABEL_COLUMNS, access_of(export));
+    if (field_string(export, FIELD_LAYOUT))
+        print_labelled(STYLE_DIM, "    layout", LABEL_COLUMNS, field_string(export, FIELD_LAYOUT));
     print_labelled(STYLE_DIM, "    readers", LABEL_COLUMNS, readers_of(arena, export));
     FOR_EACH_JSON (reader, field(export, FIELD_HELD_BY))
         print_labelled(STYLE_DIM, "", LABEL_COLUMNS, name_process(arena, reader));

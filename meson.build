@@ -114,6 +114,7 @@ subdir('common')
 subdir('proto')
 subdir('daemon')
 subdir('client')
+subdir('client/nccl')
 
 # The programs are made here so that they lie side by side, which is how they find each other.
 programs = [
@@ -131,6 +132,11 @@ programs = [
   executable(
     'gdrd-copier', copier_sources,
     dependencies: worker_needs,
+    install: true, install_dir: helper_folder,
+  ),
+  executable(
+    'gdrd-relay', relay_sources,
+    dependencies: relay_needs,
     install: true, install_dir: helper_folder,
   ),
   executable(

@@ -10,6 +10,7 @@ api_library = static_library(
     'export_json.c',
     'import.c',
     'interfaces.c',
+    'join_relay.c',
     'ipc.c',
     'node_json.c',
     'node_methods.c',

@@ -71,6 +71,20 @@ static void write_limits(const Limits *limits, const ScanResult *scan, Writer *r
     writer_end_object(reply);
 }
 
+static void write_relay(const Relay *relay, Writer *reply) {
+    if (!relay->state) {
+        writer_null(reply, FIELD_RELAY);
+        return;
+    }
+    AUTO_TEXT routes = {0};
+    json_append(&routes, field(relay->state, FIELD_ROUTES), JSON_C_TO_STRING_PLAIN);
+    writer_begin_object(reply, FIELD_RELAY);
+    writer_uint(reply, FIELD_PID, field_uint_or(relay->state, FIELD_PID, 0));
+    writer_uint(reply, FIELD_RANKS, array_length(field(relay->state, FIELD_RANKS)));
+    writer_json(reply, FIELD_ROUTES, routes.failed ? "[]" : text_string(&routes));
+    writer_end_object(reply);
+}
+
 int node_get_service(Call *call, Error *error) {
     (void)error;
     const Broker *broker = call_api(call)->broker;
@@ -83,6 +97,7 @@ int node_get_service(Call *call, Error *error) {
     writer_bool(reply, FIELD_COPIES, broker->allows_copies);
     writer_bool(reply, FIELD_PERSISTENCE, broker->allows_persistence);
     write_limits(&broker->registry.quotas->limits, call_scan(call), reply);
+    write_relay(&broker->relay, reply);
     write_notes(call_api(call), reply);
     writer_end_object(reply);
     return 0;

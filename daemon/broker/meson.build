@@ -15,6 +15,7 @@ broker_library = static_library(
     'readership.c',
     'record.c',
     'registry.c',
+    'relay.c',
     'worker_pool.c',
   ),
   dependencies: broker_needs,

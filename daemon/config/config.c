@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "common/utf8.h"
+#include "proto/formats/relay.h"
 #include "proto/types/finding_codes.h"
 #include "proto/types/wire_limits.h"
 
@@ -125,6 +126,17 @@ static int add_to_list(const Setting *setting, StringList *list) {
 
 static int set_copies(const Setting *setting) {
     return set_switch(setting, &setting->config->allows_copies);
+}
+
+static int set_relay_route(const Setting *setting) {
+    static const char *const choices[] = {VALUE_ROUTE_CHOICE_AUTO, VALUE_ROUTE_CHOICE_DIRECT,
+                                          VALUE_ROUTE_CHOICE_HOST};
+    FOR_EACH_ELEMENT (choice, choices)
+        if (setting->value[0] == '\0' || strcasecmp(setting->value, *choice) == 0) {
+            setting->config->relay_route = *choice;
+            return 0;
+        }
+    return refuse(setting, "Write auto, direct or host.", setting->value);
 }
 
 static int set_persistence(const Setting *setting) {
@@ -255,6 +267,7 @@ static int apply_setting(Config *config, const char *key, const char *value,
     } keys[] = {
         {"AllowCopies", set_copies, false},
         {"AllowPersistent", set_persistence, false},
+        {"RelayRoute", set_relay_route, false},
         {GPU_LIMIT_KEY, set_gpu_limit, false},
         {"DriverRoot", set_driver_root, false},
         {"MetricsFile", set_metrics_file, false},
@@ -294,6 +307,7 @@ void config_init(Config *config) {
     *config = (Config){.limits = limits_default(),
                        .allows_copies = true,
                        .allows_persistence = true,
+                       .relay_route = VALUE_ROUTE_CHOICE_AUTO,
                        .text = "",
                        .node_text = ""};
 }

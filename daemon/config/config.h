@@ -61,6 +61,7 @@ typedef struct {
     Limits limits;
     bool allows_copies;
     bool allows_persistence;
+    const char *relay_route; /* a RouteChoice of formats/relay.varlink */
     /* A path is NULL if it is not set. */
     const char *driver_root;
     const char *metrics_file;

@@ -172,3 +172,7 @@ void helper_set_deadline(Helper *helper, uint64_t from_now_ms) {
     struct timeval delay = timeval_from_ms(from_now_ms);
     event_add(helper->deadline, &delay);
 }
+
+void helper_clear_deadline(Helper *helper) {
+    event_del(helper->deadline);
+}

@@ -1,4 +1,4 @@
-/* gdrd's end of the connection to a helper program: the probe, a checker or a copier. The event
+/* gdrd's end of the connection to a helper program: the probe, a worker or the relay. The event
  * loop reads the helper's messages, and a deadline guards against one that hangs in a driver. */
 #pragma once
 
@@ -27,5 +27,6 @@ void helper_free(Helper *helper);
 /* There is no output queue, so send one short message at a time, and await its answer. */
 int helper_send(Helper *helper, const Writer *message, const FdList *fds);
 void helper_set_deadline(Helper *helper, uint64_t from_now_ms);
+void helper_clear_deadline(Helper *helper);
 /* Collects the processes that have ended. Call it on SIGCHLD. */
 void helpers_reap(void);

@@ -17,6 +17,7 @@ static void apply_config(void *context, const Config *previous) {
     quotas_set_limits(&daemon->quotas, &limits);
     daemon->broker.allows_copies = config->allows_copies && !daemon->arguments->refuses_copies;
     daemon->broker.allows_persistence = config->allows_persistence;
+    daemon->broker.relay.route = config->relay_route;
     helpers_set_driver_root(config->driver_root);
     ledger_keep_config(daemon->store.ledger, config->text);
     if (!previous)

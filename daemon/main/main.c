@@ -119,14 +119,19 @@ static void report_ready(Process *process) {
             listener_set_accepting(listener, false);
 }
 
-static void start_generations(Process *process) {
+/* Both of these keep a file in the state folder, or else beside the operator socket. */
+static void find_earlier_state(Process *process) {
     const Listener *admin = &process->listeners[SOCKET_OPERATOR];
     struct sockaddr_un address = {0};
     socklen_t size = sizeof address - 1;
     if (admin->event)
         (void)getsockname(event_get_fd(admin->event), (struct sockaddr *)&address, &size);
-    generations_start(&process->daemon.store.generations, getenv("STATE_DIRECTORY"),
-                      address.sun_path[0] != '\0' ? address.sun_path : NULL);
+    const char *socket_path = address.sun_path[0] != '\0' ? address.sun_path : NULL;
+    const char *folder = getenv("STATE_DIRECTORY");
+    generations_start(&process->daemon.store.generations, folder, socket_path);
+    /* A private gdrd must not take the service's relay away from it. */
+    if (!process->daemon.arguments->serves_stdin)
+        relay_find(&process->daemon.broker.relay, folder, socket_path);
 }
 
 static int start_listening(Process *process, const Arguments *arguments, Error *error) {
@@ -183,7 +188,7 @@ static int run(const Arguments *arguments, Error *error) {
                                 : start_listening(&process, arguments, error);
     if (r < 0)
         return r;
-    start_generations(&process);
+    find_earlier_state(&process);
     r = registry_finish_restoring(&daemon->broker.registry, error);
     if (r < 0)
         return r;
@@ -201,7 +206,8 @@ static int run(const Arguments *arguments, Error *error) {
 /* A server lives with these faults, because it would be worse to have none. But it must not take
  * the place of one that is free of them. */
 static int check_fit_to_replace(const Arguments *arguments, Error *error) {
-    static const char *const helpers[] = {PROBE_PROGRAM, CHECKER_PROGRAM, COPIER_PROGRAM};
+    static const char *const helpers[] = {PROBE_PROGRAM, CHECKER_PROGRAM, COPIER_PROGRAM,
+                                          RELAY_PROGRAM};
     char path[PATH_MAX];
     FOR_EACH_ELEMENT (helper, helpers) {
         int r = program_find(*helper, path, error);

@@ -149,28 +149,7 @@ static int handle_map(const Worker *worker, const Message *request, Error *error
 }
 
 static int ensure_context(const Worker *worker, CudaDevice device, Error *error) {
-    const Cuda *cuda = &worker->cuda;
-    const char *name = worker->gpu_uuids[device];
-    if (contexts[device])
-        return 0;
-    /* Any compute mode but the default allows one context at most. The copier's would either fail
-     * or lock the GPU's own tenant out. */
-    if (cuda_has_attribute(cuda, device, CUDA_ATTRIBUTE_COMPUTE_MODE))
-        return error_set(error, ERROR_COPY_REFUSED,
-                         "Pass the data through host memory, or ask the operator to run "
-                         "'nvidia-smi -c DEFAULT'.",
-                         "%s is in exclusive-process or prohibited mode, and a copy needs a "
-                         "context of gdrd's on it",
-                         name);
-    CudaResult result = cuda->cuDevicePrimaryCtxRetain(&contexts[device], device);
-    if (result == CUDA_OK)
-        return 0;
-    contexts[device] = NULL;
-    if (result == CUDA_OUT_OF_MEMORY)
-        return error_set(error, ERROR_COPY_REFUSED,
-                         "Leave about 600 MiB free on it, or pass the data through host memory.",
-                         "%s is too full for the CUDA context that a copy needs", name);
-    return fail_copy(cuda, result, "make the copier's context", error);
+    return contexts[device] ? 0 : worker_retain_context(worker, device, &contexts[device], error);
 }
 
 static const char *path_name(const Mapping *from, const Mapping *to, bool is_direct) {

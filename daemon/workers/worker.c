@@ -34,6 +34,10 @@ static int refuse_gpu(const Worker *worker, int ordinal, Error *error) {
 /* This fixes the GPUs' ordinals. It is also the only way to choose a MIG instance, since a process
  * can use only one instance of a GPU. */
 static void set_visible_devices(const Worker *worker) {
+    if (worker->gpu_count == 0) {
+        unsetenv("CUDA_VISIBLE_DEVICES");
+        return;
+    }
     AUTO_TEXT list = {0};
     FOR_EACH (uuid, worker->gpu_uuids, worker->gpu_count) {
         text_separate(&list, ",");
@@ -42,7 +46,7 @@ static void set_visible_devices(const Worker *worker) {
     memory_require(!list.failed && setenv("CUDA_VISIBLE_DEVICES", text_string(&list), 1) == 0);
 }
 
-static int start_cuda(Worker *worker, Error *error) {
+int worker_start_cuda(Worker *worker, Error *error) {
     set_visible_devices(worker);
     int r = privilege_drop();
     if (r < 0)
@@ -53,7 +57,7 @@ static int start_cuda(Worker *worker, Error *error) {
     r = cuda_initialize(&worker->cuda, error);
     /* CUDA sees no device at all if the first UUID is wrong. The usual remedy for that names
      * CUDA_VISIBLE_DEVICES, which would mislead the client. */
-    if (r < 0 && error->code == ERROR_NO_SUCH_GPU)
+    if (r < 0 && error->code == ERROR_NO_SUCH_GPU && worker->gpu_count > 0)
         return refuse_gpu(worker, 0, error);
     if (r < 0)
         return r;
@@ -99,10 +103,38 @@ int worker_main(int argc, char **argv, WorkerHandler *handler, ErrorCode failure
     AUTO(stream_close) Stream stream;
     stream_init(&stream, socket, REQUEST_BYTES_MAX, NULL);
     Error error;
-    bool has_started = start_cuda(&worker, &error) == 0;
+    bool has_started = worker_start_cuda(&worker, &error) == 0;
     if (!has_started)
         error_format(&error, failure_code, error.remedy, "cannot %s: %s", job, error.message);
     serve(&stream, &worker, handler, has_started ? NULL : &error);
+    return 0;
+}
+
+int worker_retain_context(const Worker *worker, CudaDevice device, CudaContext **ret,
+                          Error *error) {
+    const Cuda *cuda = &worker->cuda;
+    const char *name = worker->gpu_uuids[device];
+    /* Any compute mode but the default allows one context at most. The worker's would either fail
+     * or lock the GPU's own tenant out. */
+    if (cuda_has_attribute(cuda, device, CUDA_ATTRIBUTE_COMPUTE_MODE))
+        return error_set(error, ERROR_COPY_REFUSED,
+                         "Pass the data through host memory, or ask the operator to run "
+                         "'nvidia-smi -c DEFAULT'.",
+                         "%s is in exclusive-process or prohibited mode, and a copy needs a "
+                         "context of gdrd's on it",
+                         name);
+    CudaContext *context = NULL;
+    CudaResult result = cuda->cuDevicePrimaryCtxRetain(&context, device);
+    if (result == CUDA_OUT_OF_MEMORY)
+        return error_set(error, ERROR_COPY_REFUSED,
+                         "Leave about 600 MiB free on it, or pass the data through host memory.",
+                         "%s is too full for the CUDA context that a copy needs", name);
+    if (result != CUDA_OK) {
+        cuda_format_error(cuda, result, "make a context for copies", error);
+        error->code = ERROR_COPY_FAILED;
+        return error_result(error);
+    }
+    *ret = context;
     return 0;
 }
 
@@ -117,7 +149,7 @@ static int refuse_location(const Worker *worker, CudaDevice device, Error *error
                      "a chunk is not memory of %s", worker->gpu_uuids[device]);
 }
 
-static int map_chunk(const Worker *worker, CudaDevice device, int fd, uint64_t size,
+int worker_map_chunk(const Worker *worker, CudaDevice device, int fd, uint64_t size,
                      CudaAddress address, Error *error) {
     const Cuda *cuda = &worker->cuda;
     CudaHandle handle = 0;
@@ -157,7 +189,7 @@ int worker_map_chunks(const Worker *worker, CudaDevice device, const Message *re
     for (size_t i = 0; i < request->fds.count; i++) {
         uint64_t size = 0;
         value_uint(json_object_array_get_idx(sizes, i), &size);
-        int r = map_chunk(worker, device, request->fds.fds[i], size, *address, error);
+        int r = worker_map_chunk(worker, device, request->fds.fds[i], size, *address, error);
         if (r < 0)
             return r;
         *address += size;

@@ -1,4 +1,4 @@
-/* What the checker and the copier have in common.
+/* What the checker and the copier have in common. The relay shares their use of the driver.
  *
  * gdrd never loads CUDA, because a driver call can block for seconds or for ever. It starts a
  * worker process instead, with the UUIDs of one or two GPUs as its arguments and a socket as its
@@ -29,6 +29,14 @@ typedef int WorkerHandler(const Worker *worker, const Message *request, Writer *
 int worker_main(int argc, char **argv, WorkerHandler *handler, ErrorCode failure_code,
                 const char *job);
 
+/* Drops all privilege, and starts CUDA with only the worker's GPUs, or with all if it has none. */
+int worker_start_cuda(Worker *worker, Error *error);
+/* Retains the GPU's primary context, unless that would lock a tenant out. */
+int worker_retain_context(const Worker *worker, CudaDevice device, CudaContext **ret, Error *error);
+
+/* Maps one chunk at `address`, as worker_map_chunks() does. It borrows `fd`. */
+int worker_map_chunk(const Worker *worker, CudaDevice device, int fd, uint64_t size,
+                     CudaAddress address, Error *error);
 /* Maps the request's chunks one after another at `*address`, which must be reserved, and advances
  * `*address` past each. After a failure it is the end of what the caller has to unmap. This
  * confirms that each chunk is memory of `device`. It also confirms each size, because the driver

@@ -29,3 +29,9 @@ foreach name, sources : standin_sources
     soversion: '1',
   )
 endforeach
+
+# This stands in for NCCL. It loads gdrd's plugin, so it has the same sanitizers.
+standins += [
+  nccl_plugin,
+  executable('nccl-agent', 'nccl_agent.c', dependencies: [driver_dependency, proto_dependency]),
+]

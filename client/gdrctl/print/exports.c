@@ -8,6 +8,7 @@
 #include "proto/io.gdrd.admin.h"
 #include "proto/io.gdrd.broker.h"
 #include "proto/io.gdrd.node.h"
+#include "proto/types/relay_queue.h"
 
 #define CONTAINER_ID_SHOWN 12
 #define IMPORTERS_SHOWN 3
@@ -86,6 +87,20 @@ static const char *lifetime_of(const json_object *export) {
     return field_is_true(export, FIELD_PERSISTENT) ? "persistent" : "process";
 }
 
+static void print_relay(Arena *arena, const json_object *relay) {
+    if (!relay)
+        return;
+    size_t count = field_uint_or(relay, FIELD_RANKS, 0);
+    print_wrapped(
+        arena_printf(arena, "The relay serves %zu rank%s of NCCL.", count, plural(count)));
+    FOR_EACH_JSON (route, field(relay, FIELD_ROUTES))
+        print_wrapped(arena_printf(arena, "It sends from %.12s to %.12s %s, because %s.",
+                                   string_or(field_string(route, FIELD_FROM), "?"),
+                                   string_or(field_string(route, FIELD_TO), "?"),
+                                   relay_path_phrase(field_string(route, FIELD_PATH)),
+                                   string_or(field_string(route, FIELD_REASON), "?")));
+}
+
 void report_service(Arena *arena, json_object *node) {
     json_object *exports = field(node, FIELD_EXPORTS);
     const char *problem = field_string(node, FIELD_EXPORTS_PROBLEM);
@@ -100,6 +115,7 @@ void report_service(Arena *arena, json_object *node) {
     } else if (problem) {
         print_wrapped(problem);
     }
+    print_relay(arena, field_object(field(node, FIELD_SERVICE), FIELD_RELAY));
     FOR_EACH_JSON (note, field(field(node, FIELD_SERVICE), FIELD_NOTES))
         print_wrapped(string_or(value_string(note), ""));
 }

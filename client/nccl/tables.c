@@ -1,0 +1,235 @@
+/* libnccl-net-gdrd.so is a net plugin for NCCL. It joins ranks of one node that NCCL takes for
+ * separate hosts, because each has a container and a GPU of its own. gdrd's relay copies the
+ * messages between their buffers (daemon/relay/main.c).
+ *
+ * This file has the tables that NCCL looks for, and turns errors into NCCL's results. Starting the
+ * plugin never fails, because NCCL would then go on to sockets in silence. A missing gdrd is
+ * reported by the first connection instead. */
+#include "client/nccl/endpoint.h"
+#include "client/nccl/log.h"
+#include "config.h"
+#include "proto/types/nccl_plugin.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+
+/* NCCL chooses the number of channels by this, and two are enough to keep the relay busy. */
+#define SPEED_MBPS 200000
+#define MESSAGE_BYTES_MAX GIB
+
+/* NCCL closes a listener after accepting, and keeps the receiver. */
+typedef struct {
+    Endpoint *endpoint;
+} Listener;
+
+static NcclResult to_result(int r, const Error *error) {
+    if (r >= 0)
+        return NCCL_SUCCESS;
+    log_warning(error->message, error->remedy);
+    if (error->code == ERROR_COPY_FAILED)
+        return NCCL_REMOTE_ERROR;
+    return error->code == ERROR_INVALID_ARGUMENT ? NCCL_INVALID_USAGE : NCCL_SYSTEM_ERROR;
+}
+
+static NcclResult init_v8(NcclLogger *logger) {
+    log_set_logger(logger);
+    log_info("Using the plugin of gdrd " GDRD_VERSION ", for ranks of one node");
+    return NCCL_SUCCESS;
+}
+
+static NcclResult count_devices(int *count) {
+    *count = 1;
+    return NCCL_SUCCESS;
+}
+
+/* The device has no PCI path, because NCCL crashes on that of a GPU. It does not claim dma-buf,
+ * because NCCL would then register GPU memory in that form. */
+#define COMMON_PROPERTIES                                                                          \
+    .name = NCCL_PLUGIN_NET_NAME, .memory_types = NCCL_MEMORY_HOST | NCCL_MEMORY_CUDA,             \
+    .speed_mbps = SPEED_MBPS, .max_connections = RELAY_QUEUES_MAX, .max_grouped_receives = 1
+
+static NcclResult get_properties_v8(int device, NcclPropertiesV8 *properties) {
+    (void)device;
+    *properties = (NcclPropertiesV8){COMMON_PROPERTIES};
+    return NCCL_SUCCESS;
+}
+
+static NcclResult listen_v8(int device, void *handle, void **ret) {
+    (void)device;
+    Error error;
+    AUTO_FREE Listener *listener = malloc(sizeof *listener);
+    if (!listener)
+        return to_result(error_set_no_memory(&error), &error);
+    sessions_lock();
+    int r = endpoint_listen(handle, &listener->endpoint, &error);
+    sessions_unlock();
+    if (r == 0)
+        *ret = MOVE(listener);
+    return to_result(r, &error);
+}
+
+static NcclResult connect_v8(int device, void *handle, void **ret, void **offload) {
+    (void)device, (void)offload;
+    Error error;
+    Endpoint *sender = NULL;
+    sessions_lock();
+    int r = endpoint_connect(handle, &sender, &error);
+    sessions_unlock();
+    *ret = sender;
+    return to_result(r, &error);
+}
+
+static NcclResult accept_sender(void *opaque, void **ret, void **offload) {
+    (void)offload;
+    Listener *listener = opaque;
+    Error error;
+    int r = endpoint_accept(listener->endpoint, &error);
+    *ret = r > 0 ? MOVE(listener->endpoint) : NULL;
+    return to_result(r, &error);
+}
+
+/* With GPUDirect, NCCL registers host memory only for sending by the LL protocol. */
+static void warn_of_host_memory(const Endpoint *endpoint) {
+    if (endpoint->is_sender || endpoint->session->has_warned_of_host_memory)
+        return;
+    endpoint->session->has_warned_of_host_memory = true;
+    log_warning("NCCL keeps its buffers in host memory, so every message takes extra copies",
+                "Set NCCL_NET_GDR_LEVEL=SYS, as 'gdrctl share --nccl' does. On a GPU without "
+                "GPUDirect RDMA, NCCL ignores that.");
+}
+
+static NcclResult register_memory(void *end, void *data, size_t size, int type, void **ret) {
+    const Endpoint *endpoint = end;
+    bool is_host = type == NCCL_MEMORY_HOST;
+    Error error;
+    Memory *memory = NULL;
+    sessions_lock();
+    if (is_host)
+        warn_of_host_memory(endpoint);
+    int r = memory_register(endpoint->session, data, size, is_host, &memory, &error);
+    sessions_unlock();
+    *ret = memory;
+    return to_result(r, &error);
+}
+
+static NcclResult deregister_memory(void *end, void *memory) {
+    (void)end;
+    sessions_lock();
+    memory_deregister(memory);
+    sessions_unlock();
+    return NCCL_SUCCESS;
+}
+
+/* Messages arrive in order, and receives are never grouped, so tags are not needed. */
+static NcclResult send_v8(void *sender, void *data, int size, int tag, void *memory, void **ret) {
+    (void)tag;
+    *ret = endpoint_post(sender, data, (size_t)size, memory);
+    return NCCL_SUCCESS;
+}
+
+static NcclResult receive_v8(void *receiver, int count, void **data, int *sizes, int *tags,
+                             void **memories, void **ret) {
+    (void)tags;
+    if (count != 1)
+        return NCCL_INVALID_USAGE;
+    *ret = endpoint_post(receiver, data[0], (size_t)sizes[0], memories[0]);
+    return NCCL_SUCCESS;
+}
+
+/* The relay completes a message only once its copy has ended, so there is nothing to flush. */
+static NcclResult flush(void *receiver, int count, void **data, int *sizes, void **memories,
+                        void **ret) {
+    (void)receiver, (void)count, (void)data, (void)sizes, (void)memories;
+    *ret = NULL;
+    return NCCL_SUCCESS;
+}
+
+static NcclResult test(void *request, int *is_done, int *sizes) {
+    Error error;
+    size_t size = 0;
+    int r = request_test(request, &size, &error);
+    *is_done = r > 0;
+    if (r > 0 && sizes)
+        sizes[0] = (int)size;
+    return to_result(r, &error);
+}
+
+static NcclResult close_endpoint(void *endpoint) {
+    sessions_lock();
+    endpoint_close(endpoint);
+    sessions_unlock();
+    return NCCL_SUCCESS;
+}
+
+static NcclResult close_listener(void *opaque) {
+    AUTO_FREE Listener *listener = opaque;
+    return close_endpoint(listener ? listener->endpoint : NULL);
+}
+
+#define COMMON_FUNCTIONS                                                                           \
+    .name = NCCL_PLUGIN_NET_NAME, .count_devices = count_devices, .accept = accept_sender,         \
+    .register_memory = register_memory, .deregister_memory = deregister_memory, .flush = flush,    \
+    .test = test, .close_sender = close_endpoint, .close_receiver = close_endpoint,                \
+    .close_listener = close_listener
+
+EXPORTED NcclNetV8 ncclNetPlugin_v8 = {
+    COMMON_FUNCTIONS,      .init = init_v8,       .get_properties = get_properties_v8,
+    .listen = listen_v8,   .connect = connect_v8, .send = send_v8,
+    .receive = receive_v8,
+};
+
+/* Version 11 gives each communicator a context, which the plugin has no use for. */
+
+static NcclResult init_v11(void **context, uint64_t communicator, void *config, NcclLogger *logger,
+                           void *profiler) {
+    (void)communicator, (void)config, (void)profiler;
+    *context = NULL;
+    return init_v8(logger);
+}
+
+static NcclResult finalize(void *context) {
+    (void)context;
+    return NCCL_SUCCESS;
+}
+
+static NcclResult get_properties_v11(int device, NcclPropertiesV11 *properties) {
+    *properties = (NcclPropertiesV11){COMMON_PROPERTIES,
+                                      .physical_device_count = 1,
+                                      .physical_devices = {device},
+                                      .max_p2p_bytes = MESSAGE_BYTES_MAX,
+                                      .max_collective_bytes = MESSAGE_BYTES_MAX,
+                                      .max_multi_request_size = 1};
+    return NCCL_SUCCESS;
+}
+
+static NcclResult listen_v11(void *context, int device, void *handle, void **ret) {
+    (void)context;
+    return listen_v8(device, handle, ret);
+}
+
+static NcclResult connect_v11(void *context, int device, void *handle, void **ret, void **offload) {
+    (void)context;
+    return connect_v8(device, handle, ret, offload);
+}
+
+static NcclResult send_v11(void *sender, void *data, size_t size, int tag, void *memory,
+                           void *profile, void **ret) {
+    (void)tag, (void)profile;
+    *ret = endpoint_post(sender, data, size, memory);
+    return NCCL_SUCCESS;
+}
+
+static NcclResult receive_v11(void *receiver, int count, void **data, size_t *sizes, int *tags,
+                              void **memories, void **profiles, void **ret) {
+    (void)tags, (void)profiles;
+    if (count != 1)
+        return NCCL_INVALID_USAGE;
+    *ret = endpoint_post(receiver, data[0], sizes[0], memories[0]);
+    return NCCL_SUCCESS;
+}
+
+EXPORTED NcclNetV11 ncclNetPlugin_v11 = {
+    COMMON_FUNCTIONS,     .init = init_v11,
+    .finalize = finalize, .get_properties = get_properties_v11,
+    .listen = listen_v11, .connect = connect_v11,
+    .send = send_v11,     .receive = receive_v11,
+};

@@ -1,0 +1,153 @@
+"""Unmodified torch.distributed over gdrd's plugin, with each rank in a container of its own."""
+
+import importlib.util
+import os
+import signal
+
+import pytest
+
+from support import GIB, MIB, eventually, need_programs, need_root
+from support.containers import CgroupBox
+from support.keeper import is_running
+from support.nccl import PLUGIN, relay_of
+from support.torch_job import Job, plugin_variables, start_mps
+
+SIZES = (4, 4096, 65540, MIB + 4, 32 * MIB, GIB)
+PHRASES = {"host": "through host memory", "device": "within the GPU", "peer": "by peer copies"}
+
+
+@pytest.fixture
+def box(cleanup, driver):
+    if not driver.is_real or not importlib.util.find_spec("torch"):
+        pytest.skip("it needs a real GPU and torch")
+    need_root()
+    need_programs("runc", "unshare", "findmnt")
+    box = CgroupBox()
+    cleanup.callback(box.remove)
+    return box
+
+
+@pytest.fixture
+def one_gpu(driver, box):
+    return {"CUDA_VISIBLE_DEVICES": next(iter(driver.gpus()))}
+
+
+def check_route(daemon, job, *paths):
+    """Checks that gdrd and NCCL's log agree on the route, and returns the reason for it."""
+    route = relay_of(daemon)["routes"][0]
+    assert route["path"] in paths, route
+    assert PHRASES[route["path"]] in job.log() and "via NET/gdrd/0/GDRDMA" in job.log()
+    return route["reason"]
+
+
+def test_every_operation_by_both_routes(cleanup, folder, box, one_gpu, start_daemon, configure):
+    need_programs("nvidia-cuda-mps-control")
+    env = one_gpu | start_mps(cleanup, folder)
+    daemon = start_daemon(*configure(""), env=env, prefix=box.prefix)
+    pairs = [
+        [Job(cleanup, box, daemon, env | more, [{}] * size) for more in (plugin_variables(), {})]
+        for size in (2, 4)
+    ]
+    jobs = [job for pair in pairs for job in pair]
+    for job in jobs:
+        job.init()
+        job.send("train")
+    losses = {job: job.receive() for job in jobs}
+    for job, over_sockets in pairs:
+        assert "via NET/Socket" in over_sockets.log()
+        over_sockets.stop()
+        # With more than two ranks, the order of a sum depends on NCCL's choice of channels.
+        for own, expected in zip(losses[job], losses[over_sockets], strict=True):
+            assert own == pytest.approx(expected, rel=0 if len(job.ranks) == 2 else 1e-5, abs=0)
+
+    for job, _ in pairs:
+        assert "runs beside a spinning kernel" in check_route(daemon, job, "device")
+        assert not any(job("check", *SIZES))
+        job("destroy")
+    configure("RelayRoute = host")
+    daemon.gdrctl("reload")
+    for job, _ in pairs:
+        job.init()
+        assert not any(job("check", *SIZES))
+        assert job("train") == losses[job]
+        check_route(daemon, job, "host")
+        job("destroy")
+
+
+def test_deaths_and_restarts_without_mps(cleanup, driver, box, one_gpu, start_keeper):
+    """This takes the table of version 8, by hiding the other from NCCL."""
+    baseline = driver.used_memory()
+    keeper = start_keeper(prefix=box.prefix)
+    older = keeper.folder / "lib" / PLUGIN.name
+    older.parent.mkdir()
+    older.write_bytes(PLUGIN.read_bytes().replace(b"ncclNetPlugin_v11", b"ncclNetPlugin_x11"))
+    env = one_gpu | plugin_variables() | {"NCCL_NET_PLUGIN": older}
+    first, second = (Job(cleanup, box, keeper, env) for _ in range(2))
+    for job in first, second:
+        job.init()
+        assert not any(job("check", 4, MIB))
+    assert "(v8)" in first.log()
+    assert "waits for a spinning kernel" in check_route(keeper, first, "host")
+    relay = relay_of(keeper)["pid"]
+
+    first.send("repeat", 60)
+    second.send("repeat", 1)
+    keeper.crash()
+    first.ranks[1].kill()
+    assert all(isinstance(rounds, int) for rounds in second.receive())
+    first.await_failure(0)
+    assert "the peer's process has ended" in first.log(0)
+    assert eventually(lambda: relay_of(keeper), "gdrd has found the relay")["pid"] == relay
+
+    second.send("repeat", 60)
+    assert not second.ranks[0].has_answered(0.3)
+    os.kill(relay, signal.SIGKILL)
+    for rank in 0, 1:
+        second.await_failure(rank)
+    assert "relay has ended" in second.log(0) + second.log(1)
+    first.stop()
+    second.stop()
+    eventually(lambda: not is_running(relay), "the relay has gone")
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        eventually(lambda: driver.used_memory() <= baseline, "the memory is back", 20)
+
+
+def test_a_job_that_cannot_work_says_why(cleanup, driver, box, one_gpu, start_daemon):
+    baseline = driver.used_memory()
+    daemon = start_daemon(prefix=box.prefix)
+    no_plugin = dict.fromkeys(("NCCL_NET", "NCCL_NET_PLUGIN"))
+    cases = {
+        "in another space": [{}, {"GDRD_KEY": "o" * 32}],
+        "does not use gdrd's plugin": [{}, no_plugin],
+        "cannot be exported": [{"NCCL_CUMEM_ENABLE": 0}] * 2,
+        "/run/none.sock": [{"GDRD_SOCKET": "/run/none.sock"}, {}],
+    }
+    env = one_gpu | plugin_variables() | {"NCCL_DEBUG": None}
+    jobs = {cause: Job(cleanup, box, daemon, env, ranks) for cause, ranks in cases.items()}
+    for job in jobs.values():
+        job.begin_init()
+        job.send("check", 4)
+    for cause, job in jobs.items():
+        for rank in job.ranks:
+            assert "error" in rank.receive() or "error" in rank.receive(), cause
+        assert cause in job.log(0)
+    for job in jobs.values():
+        job.stop()
+    eventually(lambda: not relay_of(daemon), "the relay has gone")
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        eventually(lambda: driver.used_memory() <= baseline, "the memory is back", 20)
+
+
+@pytest.mark.parametrize("route", ["auto", "host"])
+def test_two_gpus_in_containers_of_their_own(
+    request, cleanup, driver, start_daemon, configure, route
+):
+    if len(driver.gpus()) < 2:
+        pytest.skip("two GPUs: this host has one")
+    box = request.getfixturevalue("box")
+    daemon = start_daemon(*configure(f"RelayRoute = {route}"), prefix=box.prefix)
+    job = Job(cleanup, box, daemon, plugin_variables(), gpus=list(driver.gpus().values())[:2])
+    job.init()
+    assert not any(job("check", *SIZES))
+    print(check_route(daemon, job, "host", "peer" if route == "auto" else "host"))
+    job("destroy")

@@ -15,7 +15,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from bench import fairness
+from bench import fairness, load
 from support import BUILD, MIB, clean_environment, eventually, temporary_folder
 from support.keeper import Keeper
 from support.nodes import Node
@@ -95,6 +95,30 @@ def measure_gpu(stack):
     work = "Attach 16 GB in 291 tensors"
     print_row(work, "attach", "`torch.multiprocessing`", "attach-multiprocessing")
     print_row(work, "attach", "`safetensors` from the page cache", "attach-safetensors")
+
+
+def measure_load(stack):
+    if not shutil.which("nvidia-smi") or not importlib.util.find_spec("safetensors"):
+        print_note("Loading is not measured: it needs a GPU, PyTorch and safetensors.")
+        return
+    daemon = start_daemon(stack)
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    load.write_model(folder)
+    collect([sys.executable, load.__file__, folder])
+    # An installed package has its bytecode, so the command should not have to compile it.
+    bytecode = {"PYTHONDONTWRITEBYTECODE": None, "PYTHONPYCACHEPREFIX": folder / "bytecode"}
+    env = daemon.env | python_environment() | bytecode
+    words = ["load", "model", folder]
+    for _ in range(load.ROUNDS):
+        collect([sys.executable, "-c", load.TIMED_LOAD, *words], **env)
+        daemon.gdrctl("rm", "model")
+        with timed("load"):
+            command = [sys.executable, "-m", "gdrclient", *words]
+            subprocess.check_output(command, env=clean_environment(**env))
+        daemon.gdrctl("rm", "model")
+    work = "`load` 16 GiB from the page cache, whole process"
+    print_row(work, "load", "`safetensors`, with its context up", "load-safetensors")
+    print_row("Its copying", "load-copying", "A copy from pinned memory", "load-pinned")
 
 
 def measure_lookups(stack):
@@ -270,6 +294,7 @@ def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     parts = {
         "gpu": measure_gpu,
+        "load": measure_load,
         "lookups": measure_lookups,
         "scans": measure_scans,
         "fairness": measure_fairness,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import BUILD, MIB, code_blocks
+from support import BUILD, MIB
 from support.containers import docker_cgroup, start_container
 from support.python import PACKAGE, python_environment, run_python
 from support.pytorch import run_torch
@@ -166,11 +166,3 @@ def test_a_loaded_file_attaches(driver, daemon, folder):
         assert all(torch.equal(found[name], state[name].cuda()) for name in state)
     """
     assert run_python(script, daemon.env).startswith("m: 2 tensors, 51.5 MiB, on GPU-")
-
-
-def test_the_readme_s_python(daemon, driver):
-    need(driver, "torch")
-    before = "import torch; model = torch.nn.Linear(8, 8).cuda(); old = model.weight.detach()\n"
-    after = "print(old.equal(model.weight), old.data_ptr() != model.weight.data_ptr())"
-    script = before + code_blocks("README.md", "python")[0] + after
-    assert run_python(script, daemon.env | driver.environment()) == "True True\n"

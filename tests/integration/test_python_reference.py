@@ -55,9 +55,10 @@ def public_definitions():
             yield name, next(node for node in module.body if getattr(node, "name", "") == name)
         else:
             yield name, None
-    for node in ast.parse(SOURCES["torch"]).body:
-        if isinstance(node, (ast.FunctionDef, ast.ClassDef)) and is_public(node.name):
-            yield f"torch.{node.name}", node
+    for framework in ("torch", "transformers"):
+        for node in ast.parse(SOURCES[framework]).body:
+            if isinstance(node, (ast.FunctionDef, ast.ClassDef)) and is_public(node.name):
+                yield f"{framework}.{node.name}", node
 
 
 def expected_sections():

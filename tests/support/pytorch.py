@@ -23,6 +23,14 @@ from support import cannot_run, clean_environment
 from support.programs import Agent
 from support.python import python_environment
 
+# The start of a script that needs models of transformers, and the `imports` that make it quick.
+TINY_MODELS = Path(__file__).with_name("tiny_models.py").read_text()
+TRANSFORMERS = [
+    "transformers.generation.utils",
+    "transformers.models.auto.modeling_auto",
+    "transformers.models.llama.modeling_llama",
+]
+
 
 def torch_python():
     """Returns the path of the Python that has PyTorch, or ends a test that cannot run."""

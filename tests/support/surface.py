@@ -82,11 +82,13 @@ def python_names():
             for position, parameter in enumerate(parameters.values()):
                 place = "keyword" if parameter.kind == parameter.KEYWORD_ONLY else position
                 yield f"{name}.{member}({parameter.name}: {place})"
-    # This module is parsed, because it cannot be imported without PyTorch.
-    for node in ast.parse((SOURCE / "client/python/gdrclient/torch.py").read_text()).body:
-        if isinstance(node, ast.FunctionDef) and not node.name.startswith("_"):
-            yield from (f"torch.{node.name}({a.arg}: {i})" for i, a in enumerate(node.args.args))
-            yield from (f"torch.{node.name}({a.arg}: keyword)" for a in node.args.kwonlyargs)
+    # These modules are parsed, because they cannot be imported without PyTorch.
+    for module in ("torch", "transformers"):
+        for node in ast.parse((SOURCE / f"client/python/gdrclient/{module}.py").read_text()).body:
+            if isinstance(node, ast.FunctionDef) and not node.name.startswith("_"):
+                name = f"{module}.{node.name}"
+                yield from (f"{name}({a.arg}: {i})" for i, a in enumerate(node.args.args))
+                yield from (f"{name}({a.arg}: keyword)" for a in node.args.kwonlyargs)
 
 
 def found_in(path, pattern):

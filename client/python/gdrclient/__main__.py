@@ -3,48 +3,31 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import os
 import signal
 import sys
+import threading
 from pathlib import Path
+from typing import NoReturn
 
-from gdrclient import HOST, Client, Error, index, model_files
+from gdrclient import Error, gpus, transfers
+from gdrclient.loading import Load, remark
 
-_BAR_COLUMNS = 40
-_MIB = 1 << 20
-
-
-class ProgressBar:
-    """Shows on standard error how many of `total` bytes are done, if that is a terminal."""
-
-    def __init__(self, total: int) -> None:
-        self.total = total
-        self.done = 0
-        self.percent_shown: int | None = None
-
-    def advance(self, count: int) -> None:
-        self.done += count
-        percent = 100 * self.done // self.total
-        if sys.stderr.isatty() and percent != self.percent_shown:
-            self.percent_shown = percent
-            bar = "#" * (_BAR_COLUMNS * percent // 100)
-            ending = "\n" if percent == 100 else ""
-            print(f"\r[{bar:{_BAR_COLUMNS}}] {percent:3}%", end=ending, file=sys.stderr, flush=True)
+_THREADS_MAX = 256
 
 
-def load(arguments: argparse.Namespace) -> None:
-    layout, extents = model_files.plan(arguments.files)
-    client = Client()
-    buffer = client.alloc(
-        layout.size, HOST if arguments.host else arguments.device, persistent=True
-    )
-    progress = ProgressBar(sum(extent.size for extent in extents))
-    model_files.fill(buffer, extents, progress.advance)
-    metadata = index.encode(layout.entries, arguments.fingerprint)
-    client.publish(
-        arguments.name, buffer, metadata=metadata, persistent=True, idle_limit=arguments.idle_limit
-    )
-    place = buffer.gpu or "the host"
-    print(f"{arguments.name}: {len(extents)} tensors, {layout.size / _MIB:.1f} MiB, on {place}")
+def parse_idle_limit(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if float(text) >= 0:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds from 0 up, or inf")
+
+
+def parse_thread_count(text: str) -> int:
+    if text.isdecimal() and 1 <= int(text) <= _THREADS_MAX:
+        return int(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to {_THREADS_MAX}")
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -65,27 +48,66 @@ def make_parser() -> argparse.ArgumentParser:
     command.add_argument("--fingerprint", help="a label that attach() can be told to require")
     command.add_argument(
         "--idle-limit",
-        type=float,
+        type=parse_idle_limit,
         default=0,
         metavar="SECONDS",
-        help="free it when nobody has attached it for this long",
+        help="free it when it has had no reader for this long (inf: never; default: gdrd's limit)",
+    )
+    command.add_argument(
+        "--read-only", action="store_true", help="let every reader map it only for reading"
+    )
+    command.add_argument(
+        "--reuse", action="store_true", help="load nothing if the name has this model already"
+    )
+    command.add_argument(
+        "--partial", action="store_true", help="load the shards given, even if there are more"
+    )
+    command.add_argument(
+        "--threads",
+        type=parse_thread_count,
+        default=transfers.default_thread_count(),
+        metavar="N",
+        help="how many read at once (default: one for each processor, from 4 to 16)",
     )
     return parser
 
 
-def main() -> int:
+def start_cuda() -> None:
+    """Starting the driver takes a tenth of a second, in which the headers can be read. A failure
+    is reported by the first call that needs the GPU."""
+    with contextlib.suppress(Error):
+        gpus()
+
+
+def exit_at_once(status: int) -> NoReturn:
+    """The kernel frees the loaders and the CUDA context sooner than their destructors would."""
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    os._exit(status)
+
+
+def main() -> NoReturn:
+    arguments = make_parser().parse_args()
     try:
-        load(make_parser().parse_args())
+        if not arguments.host:
+            # Each further queue to the GPU makes the context slower to create, and none is needed.
+            os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
+            threading.Thread(target=start_cuda).start()
+        load = Load(arguments)
+        if arguments.reuse:
+            load.reuse_or_publish()
+        else:
+            load.publish()
     except Error as error:
-        print(f"gdrclient: {error}", file=sys.stderr)
-        return 1
+        remark(str(error))
     except OSError as error:
-        print(f"gdrclient: {error}. Check the path and its permissions.", file=sys.stderr)
-        return 1
+        remark(f"{error}. Check the path and its permissions.")
     except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    return 0
+        exit_at_once(128 + signal.SIGINT)
+    else:
+        exit_at_once(0)
+    exit_at_once(1)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

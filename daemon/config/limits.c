@@ -86,7 +86,7 @@ const ResourceKind resource_kinds[RESOURCE_COUNT] = {
                          .noun = "copies under way",
                          .remedy = "Let some copies finish"},
     [RESOURCE_RELAY_RANKS] = {.keys = KEYS("RelayRanks"),
-                              .defaults = {256, 32},
+                              .defaults = {1024, 32},
                               .least_share = 1,
                               .noun = "ranks of NCCL in the relay",
                               .remedy = "Run fewer ranks at once"},

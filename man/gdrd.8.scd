@@ -58,7 +58,7 @@ end with gdrd. Existing mappings stay valid either way.
 	Print the configuration's settings, or its first mistake, and exit.
 
 *--no-copies*
-	Refuse to copy memory for clients, so that gdrd never makes a CUDA context.
+	Refuse to copy memory for clients or to relay NCCL's messages, so that gdrd never makes a CUDA context.
 
 *--root* _DIR_
 	Describe the snapshot in _DIR_ instead of this host.

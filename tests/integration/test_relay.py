@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from support import BUILD, MIB, eventually, need_root
+from support import BUILD, MIB, SOURCE, eventually, need_root
+from support.containers import CgroupBox
 from support.keeper import is_running
 from support.nccl import (
     INVALID_USAGE,
@@ -360,3 +361,21 @@ def test_the_relay_serves_nobody_without_proof_of_a_gpu(daemon, request_, has_fd
             socket.send_fds(relay, [json.dumps(request_).encode() + b"\0"], fds)
             assert cause in relay.recv(4096).decode()
             list(map(os.close, fds))
+
+
+def test_a_replaced_pod_waits_for_its_relay(folder, cleanup, start_daemon, start_rank):
+    need_root()
+    box = CgroupBox()
+    cleanup.callback(box.remove)
+    start_daemon(prefix=box.prefix)
+    rank, state = start_rank(0), folder / "state"
+    rank("listen", 0)
+    hook = [*box.prefix, SOURCE / "packaging/kubernetes/await-relay", state]
+    state.write_text("serving\n")
+    subprocess.run(hook, check=True, timeout=60)
+    state.write_text("replaced\n")
+    with subprocess.Popen(hook) as waiting:
+        with pytest.raises(subprocess.TimeoutExpired):
+            waiting.wait(0.5)
+        rank.stop()
+        assert waiting.wait(60) == 0

@@ -32,6 +32,9 @@ spec:
       hostPID: true
       # gdrd must see the host's RDMA devices and GIDs. It opens no port.
       hostNetwork: true
+      # A pod that has been replaced stays for up to a month while NCCL jobs use its relay. Any other
+      # stops at once.
+      terminationGracePeriodSeconds: 2592000
       containers:
         - name: gdrd
           image: gdrd
@@ -56,6 +59,9 @@ spec:
           readinessProbe:
             exec: {command: [grep, -qx, serving, /run/gdrd-pod/state]}
             timeoutSeconds: 10
+          lifecycle:
+            preStop:
+              exec: {command: [await-relay]}
           volumeMounts:
             - {name: config, mountPath: /etc/gdrd, readOnly: true}
             - {name: socket, mountPath: /run/gdrd}

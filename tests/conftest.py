@@ -17,6 +17,7 @@ from support import (  # noqa: E402
     temporary_folder,
 )
 from support.containers import BUILD_INSIDE, CgroupBox, docker_cgroup, start_container  # noqa: E402
+from support.cuda_ipc import IpcHost  # noqa: E402
 from support.drivers import RealDriver, StandinDriver  # noqa: E402
 from support.keeper import Keeper  # noqa: E402
 from support.manager import ManagedDaemon  # noqa: E402
@@ -134,3 +135,9 @@ class ContainerHost:
 @pytest.fixture
 def containers(cleanup, driver, start_daemon):
     return ContainerHost(cleanup, driver, start_daemon)
+
+
+@pytest.fixture
+def ipc(containers):
+    """Containers for programs that use CUDA's own IPC; see support/cuda_ipc.py."""
+    return IpcHost(containers)

@@ -42,6 +42,33 @@ workloads = [
   ),
 ]
 
+torch_allocator = shared_library('c10_cuda', 'support/torch_allocator.c', dependencies: top)
+ipc_agent = {
+  'sources': 'support/ipc_agent.c',
+  'dependencies': [driver_dependency, rt, threads],
+  'link_with': torch_allocator,
+}
+workloads += [
+  libgdrshare,
+  shared_module(
+    'c10_cuda-future', 'support/torch_allocator.c', c_args: '-DWITHOUT_SYSCALL', dependencies: top,
+  ),
+  executable('ipc-agent', kwargs: ipc_agent),
+  # Naming the file keeps its folder out of the program, which must also find the real libcuda.
+  executable(
+    'ipc-agent-linked',
+    c_args: '-DIS_LINKED', link_args: standins[0].full_path(), link_depends: standins[0],
+    kwargs: ipc_agent,
+  ),
+  executable(
+    'preload-as-guest', 'integration/preload_as_guest.c', dependencies: [top, cmocka, dl, rt],
+  ),
+  shared_module(
+    'other-preload', 'integration/other_preload.c',
+    dependencies: [top, dl], c_args: '-fno-sanitize=all', link_args: '-fno-sanitize=all',
+  ),
+]
+
 suites = ['integration', 'gpu', 'compat']
 if get_option('fuzz')
   suites += 'fuzz'

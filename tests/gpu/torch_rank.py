@@ -51,7 +51,9 @@ def made_by(rank, count):
 def is_sum_of(ranks, tensor, first=0):
     """Whether the tensor is the sum of what these ranks make, from index `first` on."""
     factor, offset = sum(ranks) + len(ranks), sum(ranks)
-    return all(torch.equal(part, pattern * factor + offset) for part, pattern in parts(tensor, first))
+    return all(
+        torch.equal(part, pattern * factor + offset) for part, pattern in parts(tensor, first)
+    )
 
 
 def check_all_reduce(rank, size, count):

@@ -23,6 +23,7 @@ def test_a_moved_installation_finds_its_helpers(installed, node):
 def test_no_stand_in_is_installed(installed):
     assert {path.name.split(".")[0] for path in installed.rglob("lib*.so*")} == {
         "libgdrclient",
+        "libgdrshare",
         "libnccl-net-gdrd",
     }
 

@@ -42,6 +42,7 @@ LAYERS = {
     "client/lib/include": [],
     "client/core": ["proto", "common/driver", "client/lib/include"],
     "client/lib": ["client/core"],
+    "client/preload": ["client/lib"],
     "client/nccl": ["client/core"],
     "client/gdrctl": ["client/core", "common/program"],
     "client/examples": ["client/lib/include"],
@@ -52,6 +53,8 @@ INPUT_AND_OUTPUT = re.compile(
     r"|socket|ioctl|getenv|dlopen|f?printf|f?puts|fwrite|time|clock_gettime|uname|sysconf"
     r"|file_read_all|fd_read_all|fd_write_all|log_line|log_error)(64)?(_chk|_2)?"
 )
+# The preload defines libc's functions too, and a call of those is no use of the preload.
+INTERCEPTED = set(re.findall(r"(\w+);", (SOURCE / "client/preload/gdrshare.map").read_text()))
 FILES = {
     str(path.relative_to(SOURCE)): path.read_text()
     for folder in ("common", "proto", "daemon", "client")
@@ -114,7 +117,7 @@ def symbols():
             table = subprocess.check_output(["nm", "-gP", BUILD / unit["output"]], text=True)
             kinds = dict(line.split()[:2] for line in table.splitlines())
             needed = {name for name, kind in kinds.items() if kind == "U"}
-            found[file] = (kinds.keys() - needed, needed)
+            found[file] = (kinds.keys() - needed - INTERCEPTED, needed)
     assert found.keys() == {file for file in FILES if file.endswith(".c")}
     return found
 

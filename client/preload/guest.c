@@ -1,0 +1,64 @@
+#include "client/preload/guest.h"
+
+#include <fcntl.h>
+
+#include "common/io.h"
+#include "common/text.h"
+
+/* NULL for no log. An absolute path names a file, and any other value stands for standard error. */
+static const char *log_setting;
+
+/* The variable is read at the start, because getenv() is not safe beside another thread's setenv().
+ */
+__attribute__((constructor)) static void read_log_setting(void) {
+    const char *value = secure_getenv(LOG_VARIABLE);
+    if (value && value[0] != '\0' && !string_equal(value, "0"))
+        log_setting = strdup(value);
+}
+
+/* The file is opened for each line, so there is no descriptor that the program could close. */
+static void write_line(bool is_warning, const char *format, va_list values) PRINTF_LIKE(2, 0);
+static void write_line(bool is_warning, const char *format, va_list values) {
+    INTERLUDE;
+    AUTO_TEXT line = {0};
+    text_printf(&line, "libgdrshare[%d]: ", getpid());
+    text_vprintf(&line, format, values);
+    text_append(&line, "\n");
+    AUTO_CLOSE int file = -1;
+    if (string_after(log_setting, "/"))
+        file = open(log_setting, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0666);
+    if (file >= 0)
+        (void)fd_write_all(file, line.data, line.length);
+    if (file < 0 || is_warning)
+        (void)fd_write_all(STDERR_FILENO, line.data, line.length);
+}
+
+void guest_log(const char *format, ...) {
+    if (!log_setting)
+        return;
+    va_list values;
+    va_start(values, format);
+    write_line(false, format, values);
+    va_end(values);
+}
+
+void guest_warn_once(atomic_bool *has_warned, const char *format, ...) {
+    bool is_first = !atomic_exchange(has_warned, true);
+    if (!is_first && !log_setting)
+        return;
+    va_list values;
+    va_start(values, format);
+    write_line(is_first, format, values);
+    va_end(values);
+}
+
+Interlude interlude_begin(void) {
+    Interlude interlude = {.saved_errno = errno};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &interlude.cancel_state);
+    return interlude;
+}
+
+void interlude_end(const Interlude *interlude) {
+    pthread_setcancelstate(interlude->cancel_state, NULL);
+    errno = interlude->saved_errno;
+}

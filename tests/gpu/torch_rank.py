@@ -6,7 +6,9 @@ answers each with a line of JSON. support/torch_job.py drives it."""
 import datetime
 import json
 import os
+import select
 import sys
+import threading
 import time
 
 import torch
@@ -159,7 +161,16 @@ def measure(operation, size, rounds):
     return times[1:]
 
 
+def exit_with_the_test():
+    """A rank that hangs in a collective would otherwise leave its kernel spinning."""
+    hang_up = select.poll()
+    hang_up.register(0, select.POLLHUP)
+    hang_up.poll()
+    os._exit(0)
+
+
 def main():
+    threading.Thread(target=exit_with_the_test, daemon=True).start()
     # NCCL logs to standard output.
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     log = os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT | os.O_APPEND)

@@ -22,12 +22,12 @@
 typedef struct {
     void *listener;
     void *end;
-    bool is_sender;
     char *buffer;
     size_t size;
-    bool is_host;
     void *memory;
     void *request;
+    bool is_sender;
+    bool is_host;
 } Slot;
 
 static const NcclNetV8 *v8;

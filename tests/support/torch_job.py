@@ -58,9 +58,9 @@ def device_nodes(gpu):
 
 
 class Job:
-    """Each rank gets `env`, and its own changes to that from `ranks`, where None removes a variable.
-    With `gpus`, a list of PCI addresses, each rank has the device node of only its own. The ranks
-    can also read the folder `lib` of the daemon's folder."""
+    """Each rank gets `env` and its own changes from `ranks`, where None removes a variable. With
+    `gpus`, a list of PCI addresses, each rank has the device node of only its own. The ranks can
+    also read the folder `lib` of the daemon's folder."""
 
     def __init__(self, cleanup, box, daemon, env, ranks=({}, {}), gpus=None):
         self.logs = daemon.folder / f"job-{secrets.token_hex(4)}"

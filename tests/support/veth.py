@@ -32,7 +32,9 @@ def link(name, flags=0):
 
 def ask(kind, flags, body):
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as kernel:
-        kernel.send(struct.pack("IHHII", 16 + len(body), kind, REQUEST_WITH_ACK | flags, 1, 0) + body)
+        kernel.send(
+            struct.pack("IHHII", 16 + len(body), kind, REQUEST_WITH_ACK | flags, 1, 0) + body
+        )
         (result,) = struct.unpack_from("i", kernel.recv(4096), 16)
     assert result == 0, os.strerror(-result)
 

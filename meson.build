@@ -114,7 +114,6 @@ subdir('common')
 subdir('proto')
 subdir('daemon')
 subdir('client')
-subdir('client/nccl')
 
 # The programs are made here so that they lie side by side, which is how they find each other.
 programs = [

@@ -2,6 +2,7 @@ subdir('core')
 subdir('lib')
 subdir('gdrctl')
 subdir('preload')
+subdir('nccl')
 
 # The minor number follows the latest version node in gdrclient.map.
 libgdrclient_version = '1.1.0'

@@ -15,7 +15,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from bench import fairness, load
+from bench import fairness, load, nccl
 from support import BUILD, MIB, clean_environment, eventually, temporary_folder
 from support.keeper import Keeper
 from support.nodes import Node
@@ -119,6 +119,19 @@ def measure_load(stack):
     work = "`load` 16 GiB from the page cache, whole process"
     print_row(work, "load", "`safetensors`, with its context up", "load-safetensors")
     print_row("Its copying", "load-copying", "A copy from pinned memory", "load-pinned")
+
+
+def measure_nccl(stack):
+    if missing := nccl.lacks():
+        print_note(f"NCCL is not measured: it needs {missing}.")
+        return
+    times = nccl.measure(stack)
+    samples.update({f"{work} {way}": times[way][work] for way in times for work in times[way]})
+    for work in times["default"]:
+        for route, phrase in nccl.ROUTES.items():
+            for sockets in "default", "tuned":
+                baseline = f"{sockets.capitalize()} sockets", f"{work} {sockets}"
+                print_row(f"NCCL's {work}, {phrase}", f"{work} {route}", *baseline)
 
 
 def measure_lookups(stack):
@@ -295,6 +308,7 @@ def main():
     parts = {
         "gpu": measure_gpu,
         "load": measure_load,
+        "nccl": measure_nccl,
         "lookups": measure_lookups,
         "scans": measure_scans,
         "fairness": measure_fairness,

@@ -333,6 +333,26 @@ def test_the_unit_leaves_the_relay_running():
     assert "\nKillMode=process\n" in (BUILD / "systemd/gdrd.service").read_text()
 
 
+def test_more_links_get_a_workload_no_more_turns(driver, start_daemon, configure, start_rank):
+    need_root()
+    start_daemon(*configure("RelayRoute = host"))
+    greedy, modest = ([start_rank(0), start_rank(1)] for _ in range(2))
+    modest[0]("become", 0, 65534)
+    messages = [*((greedy, slot) for slot in range(8)), (modest, 0)]
+    for ranks, slot in messages:
+        link(*ranks, slot, size=12 * MIB)
+        ranks[1]("post", slot, 0, 12 * MIB)
+    driver.faults.write_text("cuMemcpyHtoDAsync slow")
+    # Each link's first message is in the queue before the modest one, which would thus end last.
+    for ranks, slot in messages:
+        ranks[0]("post", slot, 0, 12 * MIB)
+    modest[1]("await", 0)
+    finished = sum(greedy[1]("test", slot)["is_done"] for slot in range(8))
+    driver.faults.write_text("")
+    modest[0]("become", 0, 0)
+    assert finished < 4
+
+
 def test_each_workload_pays_for_its_own_ranks(start_daemon, configure, start_rank):
     need_root()
     daemon = start_daemon(*configure("RelayRanksPerWorkload = 1"))

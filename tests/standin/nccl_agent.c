@@ -162,6 +162,20 @@ static int run_await(Slot *slot, char **words) {
     return await(slot->request, NULL);
 }
 
+static int run_test(Slot *slot, char **words) {
+    (void)words;
+    int is_done = 0;
+    int result = NET(test)(slot->request, &is_done, NULL);
+    writer_bool(&answer, map_key("is_done"), is_done);
+    return result;
+}
+
+/* become SLOT UID makes gdrd take this rank for another workload. */
+static int run_become(Slot *slot, char **words) {
+    (void)slot;
+    return seteuid((uid_t)number(words[0]));
+}
+
 static void move_bytes(const Slot *slot, size_t offset, char *bytes, size_t size, bool is_write) {
     char *place = slot->buffer + offset;
     if (slot->is_host)
@@ -251,6 +265,8 @@ static int run_command(char **words) {
                     {"close", run_close},
                     {"post", run_post},
                     {"await", run_await},
+                    {"test", run_test},
+                    {"become", run_become},
                     {"stream", run_stream},
                     {"fork", run_fork}};
     FOR_EACH_ELEMENT (command, commands)

@@ -22,7 +22,8 @@ workloads = [
     c_args: '-fno-sanitize=all', link_args: '-fno-sanitize=all',
   ),
   executable(
-    'agent', 'support/agent.c', 'support/agent_memory.c', 'support/agent_rdma.c',
+    'agent', 'support/agent.c', 'support/agent_channel.c',
+    'support/agent_memory.c', 'support/agent_rdma.c',
     'support/agent_remap.c', 'support/agent_routes.c', 'support/agent_soak.c', 'support/pattern.c',
     agent_keys, '../client/gdrctl/verify/loopback.c',
     dependencies: [gdrclient, driver_dependency, proto_dependency],
@@ -31,6 +32,7 @@ workloads = [
     'bench-calls', 'bench/bare_server.c', 'bench/calls.c',
     dependencies: [client_dependency, server_dependency],
   ),
+  executable('bench-handover', 'bench/handover.c', dependencies: client_dependency),
   executable(
     'staged-copy', 'gpu/staged_copy.c', '../daemon/workers/transfer.c',
     dependencies: worker_needs,

@@ -55,8 +55,12 @@ bool connection_is_inherited(const Connection *connection) {
     return connection->pid != getpid();
 }
 
+bool spin_is_allowed(void) {
+    return !string_equal(secure_getenv("GDRD_SPIN"), "0");
+}
+
 void connection_set_spin(Connection *connection, unsigned microseconds) {
-    connection->spin_us = string_equal(secure_getenv("GDRD_SPIN"), "0") ? 0 : microseconds;
+    connection->spin_us = spin_is_allowed() ? microseconds : 0;
 }
 
 static int send_request(Connection *connection, const Writer *request, const FdList *fds,

@@ -32,6 +32,8 @@ bool connection_is_inherited(const Connection *connection);
 bool connection_has_its_socket(const Connection *connection);
 /* Makes calls busy-wait for up to `microseconds` before they sleep, unless $GDRD_SPIN is 0. */
 void connection_set_spin(Connection *connection, unsigned microseconds);
+/* Whether the user lets this process busy-wait, which GDRD_SPIN=0 forbids. */
+bool spin_is_allowed(void);
 
 /* Sends a finished request with `fds`, which are borrowed and may be NULL. It returns the reply, or
  * fails with the error that gdrd sent. `wait_ms` is how long the request asks gdrd to wait, and is

@@ -195,6 +195,8 @@ typedef struct {
     F(cuCtxGetCurrent, (CudaContext * *context))                                                   \
     F(cuStreamCreate, (void **stream, unsigned flags))                                             \
     F(cuStreamDestroy_v2, (void *stream))                                                          \
+    F(cuStreamGetCtx, (void *stream, CudaContext **context))                                       \
+    F(cuStreamGetFlags, (void *stream, unsigned *flags))                                           \
     F(cuStreamQuery, (void *stream))                                                               \
     F(cuStreamWaitEvent, (void *stream, CudaEvent *event, unsigned flags))                         \
     F(cuStreamIsCapturing, (void *stream, int *status))                                            \

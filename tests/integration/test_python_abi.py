@@ -21,6 +21,7 @@ ENUMERATIONS = {
 HANDLES = {
     "gdrclient*": _abi.ClientHandle,
     "gdrclient_buffer*": _abi.BufferHandle,
+    "gdrclient_channel*": _abi.ChannelHandle,
     "gdrclient_error*": _abi.ErrorHandle,
     "gdrclient_exports*": _abi.ExportsHandle,
     "gdrclient_findings*": _abi.FindingsHandle,

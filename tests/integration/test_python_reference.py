@@ -55,7 +55,7 @@ def public_definitions():
             yield name, next(node for node in module.body if getattr(node, "name", "") == name)
         else:
             yield name, None
-    for framework in ("torch", "transformers"):
+    for framework in ("torch", "torch_channel", "transformers"):
         for node in ast.parse(SOURCES[framework]).body:
             if isinstance(node, (ast.FunctionDef, ast.ClassDef)) and is_public(node.name):
                 yield f"{framework}.{node.name}", node

@@ -1,7 +1,7 @@
 /* The stand-in libcuda's calls for devices and contexts. */
 #include <stdio.h>
 
-#include "tests/standin/libcuda.h"
+#include "tests/standin/cuda_streams.h"
 
 #define CONTEXT_STACK_MAX 16
 #define COMPUTE_MODE_EXCLUSIVE_PROCESS 3
@@ -243,6 +243,14 @@ CudaResult cuCtxPopCurrent_v2(CudaContext **context) {
 CudaResult cuCtxGetCurrent(CudaContext **context) {
     *context = stack_depth > 0 ? stack[stack_depth - 1] : NULL;
     return standin_state();
+}
+
+CudaResult cuStreamGetCtx(void *stream, CudaContext **context) {
+    CudaDevice device = standin_stream_device(stream);
+    if (device < 0)
+        return CUDA_INVALID_CONTEXT;
+    *context = &contexts[device];
+    return CUDA_OK;
 }
 
 CudaDevice standin_current_device(void) {

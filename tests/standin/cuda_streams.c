@@ -232,10 +232,18 @@ CudaResult cuStreamDestroy_v2(void *stream) {
     return CUDA_OK;
 }
 
+CudaResult cuStreamGetFlags(void *stream, unsigned *flags) {
+    *flags = is_default(stream) || ((Stream *)stream)->is_blocking ? 0 : CUDA_STREAM_NON_BLOCKING;
+    return CUDA_OK;
+}
+
 static CudaResult ask_stream(void *handle, CudaResult (*ask)(StreamPoint)) {
     LOCK_OR_RETURN;
     Stream *stream;
-    CudaResult result = stream_use(handle, &stream);
+    CudaResult result = stream_find(handle, &stream);
+    /* The real driver calls a blocking stream idle even while the legacy stream has work. */
+    if (result == CUDA_OK && !(ask == query && stream->is_blocking))
+        result = stream_use(handle, &stream);
     if (result == CUDA_OK)
         result = check_captures(stream);
     return result == CUDA_OK ? ask(end_of(stream)) : result;

@@ -229,15 +229,26 @@ static int run_command(void) {
     static const struct {
         const char *name;
         int (*run)(void);
-    } commands[] = {
-        COMMAND(open),       COMMAND(close),    COMMAND(alloc),    COMMAND(publish),
-        COMMAND(import),     COMMAND(withdraw), COMMAND(release),  COMMAND(fill),
-        COMMAND(holds),      COMMAND(write),    COMMAND(read),     COMMAND(context),
-        COMMAND(list),       COMMAND(gpus),     COMMAND(nics),     COMMAND(whoami),
-        COMMAND(malloc),     COMMAND(register), COMMAND(dmabuf),   COMMAND(check),
-        COMMAND(rdma_write), COMMAND(vmm),      COMMAND(wrap),     COMMAND(copy_from),
-        COMMAND(copy_to),    COMMAND(routes),   COMMAND(describe), COMMAND(import_descriptor),
-        COMMAND(soak),       COMMAND(remap),    COMMAND(sleep),    COMMAND(load)};
+    } commands[] = {COMMAND(open),         COMMAND(close),
+                    COMMAND(alloc),        COMMAND(publish),
+                    COMMAND(import),       COMMAND(withdraw),
+                    COMMAND(release),      COMMAND(fill),
+                    COMMAND(holds),        COMMAND(write),
+                    COMMAND(read),         COMMAND(context),
+                    COMMAND(list),         COMMAND(gpus),
+                    COMMAND(nics),         COMMAND(whoami),
+                    COMMAND(malloc),       COMMAND(register),
+                    COMMAND(dmabuf),       COMMAND(check),
+                    COMMAND(rdma_write),   COMMAND(vmm),
+                    COMMAND(wrap),         COMMAND(copy_from),
+                    COMMAND(copy_to),      COMMAND(routes),
+                    COMMAND(describe),     COMMAND(import_descriptor),
+                    COMMAND(soak),         COMMAND(channel_create),
+                    COMMAND(channel_open), COMMAND(channel_finish),
+                    COMMAND(channel_free), COMMAND(produce),
+                    COMMAND(consume),      COMMAND(hold_stream),
+                    COMMAND(fork_idler),   COMMAND(remap),
+                    COMMAND(sleep),        COMMAND(load)};
     FOR_EACH_ELEMENT (command, commands)
         if (string_equal(command->name, agent.words[0]))
             return command->run();
@@ -273,6 +284,7 @@ int main(void) {
         serve_line(line);
     FOR_EACH_ELEMENT (buffer, agent.slots)
         gdrclient_release(MOVE(*buffer));
+    run_channel_free();
     gdrclient_close(MOVE(agent.client));
     writer_release(&agent.reply);
     return 0;

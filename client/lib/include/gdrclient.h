@@ -54,6 +54,7 @@ typedef struct gdrclient_nics gdrclient_nics;
 typedef struct gdrclient_findings gdrclient_findings;
 typedef struct gdrclient_routes gdrclient_routes;
 typedef struct gdrclient_watch gdrclient_watch;
+typedef struct gdrclient_channel gdrclient_channel;
 struct ibv_pd;
 struct ibv_mr;
 
@@ -416,6 +417,96 @@ int gdrclient_watch_fd(const gdrclient_watch *watch);
 
 /* Ends the watch, and closes its file descriptor. */
 void gdrclient_watch_close(gdrclient_watch *watch);
+
+/* Channels. A channel carries messages in order from one producer to one consumer, through a ring
+ * of slots in GPU or host memory. Only creating, opening and freeing it talk to gdrd. An end
+ * outlives its client, and is for one thread at a time. A child of fork() can only free it. The
+ * library has had these calls since version 0.2.0.
+ *
+ * On a GPU, an end keeps the primary context of its device. A `stream` is a CUstream or
+ * cudaStream_t of that context, and NULL is the legacy default stream. A stream that is being
+ * captured gives -EINVAL (invalid-argument). For host memory, `stream` is ignored.
+ *
+ * The calls that wait for the other end do so for the options' timeout, so by default they do not
+ * wait. They fail with -ETIMEDOUT (wait-timed-out) once it has passed, and with -EINTR
+ * (interrupted) after a signal, or as the cancel check decides. The call can then be repeated. They
+ * fail with -EOWNERDEAD (peer-lost) if the other end has died, has failed, or was freed without
+ * finishing, and with -EBADMSG (bad-message) if it wrote something impossible. Those two errors,
+ * and those of CUDA, are final: later calls repeat them. */
+
+/* A message can have this many bytes of metadata. */
+#define GDRCLIENT_MESSAGE_METADATA_BYTES 1024
+
+/* Creates the channel `name`, with 1 to 1024 slots of `slot_size` bytes on `device`. It gives the
+ * producer's end, which the caller frees with gdrclient_channel_free(), and does not wait for a
+ * consumer. Of the options, the fabric applies to the slots.
+ *
+ * It fails with -EEXIST (name-taken) if the name belongs to another export, or to a channel whose
+ * producer is alive. It also fails as gdrclient_alloc() and gdrclient_publish() do. */
+int gdrclient_channel_create(gdrclient *client, const char *name, int device, size_t slot_size,
+                             size_t slot_count, const gdrclient_options *options,
+                             gdrclient_channel **ret, gdrclient_error **error);
+
+/* Opens the channel `name` on `device`, and gives the consumer's end, which the caller frees with
+ * gdrclient_channel_free(). It waits and fails as gdrclient_import() does, but never takes a copy.
+ *
+ * It fails with -EEXIST (name-taken) if the channel has a consumer, and with -EMEDIUMTYPE
+ * (wrong-memory-kind) if the export is not a channel. A channel is spent once either end has gone.
+ * With a timeout the call then waits for a new one of that name, and without one it fails with
+ * -EOWNERDEAD (peer-lost). */
+int gdrclient_channel_open(gdrclient *client, const char *name, int device,
+                           const gdrclient_options *options, gdrclient_channel **ret,
+                           gdrclient_error **error);
+
+/* Waits until the producer's next slot is free, and gives its address, which is a multiple of 256.
+ * Any stream may write to it at once. Until it is sent, calling again gives the same slot. It fails
+ * with -EPIPE (channel-closed) if either end has finished. */
+int gdrclient_channel_reserve(gdrclient_channel *channel, const gdrclient_options *options,
+                              void **ret_slot, gdrclient_error **error);
+
+/* Sends the first `size` bytes of the reserved slot, with a copy of `metadata`, which is in host
+ * memory. It does not wait. The consumer gets the message once the work that is now on `stream` is
+ * done. */
+int gdrclient_channel_send(gdrclient_channel *channel, size_t size, const void *metadata,
+                           size_t metadata_size, void *stream, gdrclient_error **error);
+
+/* Waits for the consumer's next message, and gives its address and size. All of it has been
+ * written, so any stream may use it at once. Every message that the producer completed is received
+ * before any error about the producer.
+ *
+ * It fails with -EPIPE (channel-closed) at the end of the stream, and with -EINVAL
+ * (invalid-argument) if the message needs a slot that the caller has not yet released. */
+int gdrclient_channel_receive(gdrclient_channel *channel, const gdrclient_options *options,
+                              void **ret_slot, size_t *ret_size, gdrclient_error **error);
+
+/* Returns the metadata of the last message received, or NULL if there is none. Its size goes to
+ * `ret_size`, which may be NULL. The data lasts until the next message is received. It comes
+ * unchecked from the producer, so validate it before use. */
+const void *gdrclient_channel_metadata(const gdrclient_channel *channel, size_t *ret_size);
+
+/* Gives the slot of a received message back to the producer, once the work that is now on `stream`
+ * is done. It does not wait. Messages can be released in any order. */
+int gdrclient_channel_release(gdrclient_channel *channel, const void *slot, void *stream,
+                              gdrclient_error **error);
+
+/* Ends the stream of messages cleanly. It first waits, without a timeout, for the streams that this
+ * end has sent or released on. A producer then waits until a consumer has opened the channel, since
+ * the name ends with the producer. That fails with -EPIPE (channel-closed) or -EOWNERDEAD
+ * (peer-lost) if the consumer has already left without receiving every message. */
+int gdrclient_channel_finish(gdrclient_channel *channel, const gdrclient_options *options,
+                             gdrclient_error **error);
+
+/* Frees the end, and withdraws the name if it is the producer's. On a GPU the driver then waits for
+ * all work in the context, so do not call it while a graph is being captured. */
+void gdrclient_channel_free(gdrclient_channel *channel);
+
+/* Returns the size of each slot, as the producer gave it. */
+size_t gdrclient_channel_slot_size(const gdrclient_channel *channel);
+
+/* Gives the buffer that holds all the slots, which tells their device and can make DLPack tensors
+ * of them. The caller frees it with gdrclient_release(), and until then the slots stay mapped. */
+int gdrclient_channel_buffer(gdrclient_channel *channel, gdrclient_buffer **ret,
+                             gdrclient_error **error);
 
 /* Sharing between nodes. A fabric descriptor is a line of text, not a file descriptor. The
  * application carries it to another node by its own means, and no space protects it. */

@@ -1,4 +1,5 @@
-/* The publisher's calls: allocating a buffer, giving it a name, and withdrawing the name. */
+#include "client/lib/share/publish.h"
+
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/random.h>
@@ -145,8 +146,8 @@ static int make_request_id(uint64_t *ret, Error *error) {
     return 0;
 }
 
-static int publish(Operation *operation, gdrclient_buffer *buffer, const char *name,
-                   const gdrclient_options *options, Error *error) {
+int publish_by_name(Operation *operation, gdrclient_buffer *buffer, const char *name,
+                    const gdrclient_options *options, Error *error) {
     uint64_t request_id = 0;
     int r = export_name_check(name, error);
     if (r < 0)
@@ -181,11 +182,11 @@ int gdrclient_publish(gdrclient *client, gdrclient_buffer *buffer, const char *n
         return error_deliver_null_argument(ret_error);
     Error error;
     AUTO_OPERATION operation = operation_begin(client, options);
-    int r = publish(&operation, buffer, name, options_or_defaults(options), &error);
+    int r = publish_by_name(&operation, buffer, name, options_or_defaults(options), &error);
     return error_deliver(r, &error, ret_error);
 }
 
-static int withdraw(Operation *operation, const char *name, uint64_t generation, Error *error) {
+int withdraw_by_name(Operation *operation, const char *name, uint64_t generation, Error *error) {
     uint64_t request_id = 0;
     int r = export_name_check(name, error);
     if (r < 0)
@@ -209,6 +210,6 @@ int gdrclient_withdraw(gdrclient *client, const char *name, const gdrclient_opti
         return error_deliver_null_argument(ret_error);
     Error error;
     AUTO_OPERATION operation = operation_begin(client, options);
-    int r = withdraw(&operation, name, options_or_defaults(options)->generation, &error);
+    int r = withdraw_by_name(&operation, name, options_or_defaults(options)->generation, &error);
     return error_deliver(r, &error, ret_error);
 }

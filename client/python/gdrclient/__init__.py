@@ -7,6 +7,7 @@ the package, and docs/python-reference.md describes every public name.
 from gdrclient._abi import ANYWHERE, HOST
 from gdrclient._library import Error, library_version
 from gdrclient.buffer import Buffer, View
+from gdrclient.channel import Consumer, Producer, Slot
 from gdrclient.client import Client
 from gdrclient.listings import Export, Finding, Gpu, Nic, RouteTrial, gpus
 from gdrclient.rdma import Dmabuf, Registration, export_dmabuf, register
@@ -18,14 +19,17 @@ __all__ = [
     "HOST",
     "Buffer",
     "Client",
+    "Consumer",
     "Dmabuf",
     "Error",
     "Export",
     "Finding",
     "Gpu",
     "Nic",
+    "Producer",
     "Registration",
     "RouteTrial",
+    "Slot",
     "View",
     "Watch",
     "export_dmabuf",

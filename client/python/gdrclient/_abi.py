@@ -28,6 +28,7 @@ WAIT_FOREVER = -1
 NO_STREAM = -1
 ALL_STREAMS = -2
 DESCRIPTOR_BYTES = 320
+MESSAGE_METADATA_BYTES = 1024
 
 
 class Enumeration(IntEnum):
@@ -105,6 +106,10 @@ class BufferHandle(Handle):
 
 class LoaderHandle(Handle):
     destructor = "gdrclient_loader_free"
+
+
+class ChannelHandle(Handle):
+    destructor = "gdrclient_channel_free"
 
 
 class ExportsHandle(Handle):
@@ -245,6 +250,24 @@ PROTOTYPES = {
     "gdrclient_loader_new": _fallible(BufferHandle, POINTER(LoaderHandle)),
     "gdrclient_loader_copy": _fallible(LoaderHandle, c_int, c_uint64, c_size_t, c_size_t),
     "gdrclient_loader_free": Prototype(None, [LoaderHandle]),
+    # Channels
+    "gdrclient_channel_create": _fallible(
+        ClientHandle, c_char_p, c_int, c_size_t, c_size_t, OptionsHandle, POINTER(ChannelHandle)
+    ),
+    "gdrclient_channel_open": _fallible(
+        ClientHandle, c_char_p, c_int, OptionsHandle, POINTER(ChannelHandle)
+    ),
+    "gdrclient_channel_reserve": _fallible(ChannelHandle, OptionsHandle, POINTER(c_void_p)),
+    "gdrclient_channel_send": _fallible(ChannelHandle, c_size_t, c_void_p, c_size_t, c_void_p),
+    "gdrclient_channel_receive": _fallible(
+        ChannelHandle, OptionsHandle, POINTER(c_void_p), POINTER(c_size_t)
+    ),
+    "gdrclient_channel_metadata": Prototype(c_void_p, [ChannelHandle, POINTER(c_size_t)]),
+    "gdrclient_channel_release": _fallible(ChannelHandle, c_void_p, c_void_p),
+    "gdrclient_channel_finish": _fallible(ChannelHandle, OptionsHandle),
+    "gdrclient_channel_free": Prototype(None, [ChannelHandle]),
+    "gdrclient_channel_slot_size": Prototype(c_size_t, [ChannelHandle]),
+    "gdrclient_channel_buffer": _fallible(ChannelHandle, POINTER(BufferHandle)),
     # RDMA
     "gdrclient_register": _fallible(
         c_void_p, c_void_p, c_size_t, c_int, OptionsHandle, POINTER(c_void_p), POINTER(c_enum)
@@ -304,6 +327,17 @@ OPTIONAL_CALLS = {
     "gdrclient_buffer_is_read_only",
     "gdrclient_buffer_set_stream",
     "gdrclient_buffer_sleep",
+    "gdrclient_channel_buffer",
+    "gdrclient_channel_create",
+    "gdrclient_channel_finish",
+    "gdrclient_channel_free",
+    "gdrclient_channel_metadata",
+    "gdrclient_channel_open",
+    "gdrclient_channel_receive",
+    "gdrclient_channel_release",
+    "gdrclient_channel_reserve",
+    "gdrclient_channel_send",
+    "gdrclient_channel_slot_size",
     "gdrclient_check_with",
     "gdrclient_dlpack_destructor",
     "gdrclient_error_system_errno",

@@ -121,6 +121,21 @@ def measure_load(stack):
     print_row("Its copying", "load-copying", "A copy from pinned memory", "load-pinned")
 
 
+def measure_updates(stack):
+    if not shutil.which("nvidia-smi") or not importlib.util.find_spec("torch"):
+        print_note("Weight updates are not measured: they need a GPU and PyTorch.")
+        return
+    script = Path(__file__).with_name("updates.py")
+    collect([sys.executable, script], **start_daemon(stack).env, **python_environment())
+    for work, name, baseline in (
+        ("Update 8 GiB under a captured graph, in place", "update-in-place", "One device copy"),
+        ("The same, with two copies", "update-alternating", "One device copy"),
+        ("In place, from fp32", "update-in-place-cast", "One cast"),
+        ("With two copies, from fp32", "update-alternating-cast", "One cast"),
+    ):
+        print_row(work, name, baseline, f"{name}-baseline")
+
+
 def measure_nccl(stack):
     if missing := nccl.lacks():
         print_note(f"NCCL is not measured: it needs {missing}.")
@@ -308,6 +323,7 @@ def main():
     parts = {
         "gpu": measure_gpu,
         "load": measure_load,
+        "updates": measure_updates,
         "nccl": measure_nccl,
         "lookups": measure_lookups,
         "scans": measure_scans,

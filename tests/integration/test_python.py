@@ -331,8 +331,8 @@ def test_an_index_is_not_trusted(rows):
 
 def test_only_whole_versions_are_offered_and_older_ones_go(client):
     def publish(version, rank):
-        client.publish(shards.shard_name("m", version, rank, 2), client.alloc(1, HOST))
-        shards.retire_older_versions(client, "m", version)
+        with shards.publishing(client, "m", version, rank, 2):
+            client.publish(shards.shard_name("m", version, rank, 2), client.alloc(1, HOST))
 
     publish(1, 0)
     with pytest.raises(gdrclient.Error, match="not every rank"):

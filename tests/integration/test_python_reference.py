@@ -9,11 +9,11 @@ import re
 import gdrclient
 from gdrclient.dtypes import DTYPES
 from support import SOURCE
-from support.python import PACKAGE
+from support.python import PACKAGE, framework_definitions
 
 PAGE = (SOURCE / "docs/python-reference.md").read_text()
 SECTIONS = dict(re.findall(r"^##+ ([^\n]*)\n(.*?)(?=^#|\Z)", PAGE, re.M | re.S))
-SOURCES = {path.stem: path.read_text() for path in (PACKAGE / "gdrclient").glob("*.py")}
+SOURCES = {path.stem: path.read_text() for path in (PACKAGE / "gdrclient").rglob("*.py")}
 
 
 def is_public(name):
@@ -55,10 +55,7 @@ def public_definitions():
             yield name, next(node for node in module.body if getattr(node, "name", "") == name)
         else:
             yield name, None
-    for framework in ("torch", "torch_channel", "transformers"):
-        for node in ast.parse(SOURCES[framework]).body:
-            if isinstance(node, (ast.FunctionDef, ast.ClassDef)) and is_public(node.name):
-                yield f"{framework}.{node.name}", node
+    yield from framework_definitions()
 
 
 def expected_sections():

@@ -1,5 +1,6 @@
 """Runs the Python package of this checkout in other processes, and makes its input files."""
 
+import ast
 import json
 import subprocess
 import sys
@@ -22,6 +23,24 @@ def failure(call, *arguments, **options):
         return error
     raise AssertionError(f"{call} succeeded")
 """
+
+
+def framework_definitions():
+    """Yields the public functions and classes of gdrclient.torch and gdrclient.transformers, by
+    name. They are parsed, because they cannot be imported without PyTorch."""
+
+    def parse(module):
+        return ast.parse((PACKAGE / f"{module.replace('.', '/')}.py").read_text()).body
+
+    for statement in parse("gdrclient.torch.__init__"):
+        if isinstance(statement, ast.ImportFrom) and statement.module != "gdrclient.torch":
+            names = {alias.name for alias in statement.names}
+            for node in parse(statement.module):
+                if getattr(node, "name", None) in names:
+                    yield f"torch.{node.name}", node
+    for node in parse("gdrclient.transformers"):
+        if isinstance(node, (ast.FunctionDef, ast.ClassDef)) and not node.name.startswith("_"):
+            yield f"transformers.{node.name}", node
 
 
 def python_environment():

@@ -9,6 +9,7 @@ import subprocess
 from support import BUILD, SOURCE
 from support.drivers import StandinDriver
 from support.programs import gdrctl, gdrctl_json
+from support.python import framework_definitions
 
 NODE_COMMANDS = [["status"], ["topo"], ["doctor"], ["check"], ["explain"], ["env", "ucx"]]
 LOG = (SOURCE / "packaging/example/job.log").read_bytes()
@@ -82,13 +83,13 @@ def python_names():
             for position, parameter in enumerate(parameters.values()):
                 place = "keyword" if parameter.kind == parameter.KEYWORD_ONLY else position
                 yield f"{name}.{member}({parameter.name}: {place})"
-    # These modules are parsed, because they cannot be imported without PyTorch.
-    for module in ("torch", "transformers"):
-        for node in ast.parse((SOURCE / f"client/python/gdrclient/{module}.py").read_text()).body:
-            if isinstance(node, ast.FunctionDef) and not node.name.startswith("_"):
-                name = f"{module}.{node.name}"
-                yield from (f"{name}({a.arg}: {i})" for i, a in enumerate(node.args.args))
-                yield from (f"{name}({a.arg}: keyword)" for a in node.args.kwonlyargs)
+    for title, node in framework_definitions():
+        members = node.body if isinstance(node, ast.ClassDef) else [node]
+        for member in members:
+            if isinstance(member, ast.FunctionDef) and not re.match("_(?!_init__)", member.name):
+                name = title if member is node else f"{title}.{member.name}"
+                yield from (f"{name}({a.arg}: {i})" for i, a in enumerate(member.args.args))
+                yield from (f"{name}({a.arg}: keyword)" for a in member.args.kwonlyargs)
 
 
 def found_in(path, pattern):

@@ -36,6 +36,25 @@ def milliseconds(seconds: float) -> int:
     return math.ceil(min(max(seconds, 0) * 1000, _MILLISECONDS_MAX))
 
 
+class Countdown:
+    """A timeout that several waits share. None has no end."""
+
+    def __init__(self, timeout: float | None) -> None:
+        if timeout is not None and math.isnan(timeout):
+            raise invalid_argument("the timeout is not a number", "Give seconds, or None.")
+        self._timeout = timeout
+        self._began = time.monotonic()
+
+    def is_over(self) -> bool:
+        return self._timeout is not None and time.monotonic() - self._began >= self._timeout
+
+    def left(self) -> float | None:
+        """Return the timeout for the next wait. It is 0, which does not wait, only if it was 0."""
+        if not self._timeout:
+            return self._timeout
+        return max(self._timeout - (time.monotonic() - self._began), 0.001)
+
+
 def has_deadlines() -> bool:
     """Whether the library has deadlines and cancel checks, which came with version 0.2.0."""
     return "gdrclient_options_set_deadline" in functions()

@@ -334,12 +334,13 @@ class Client:
             arguments = _with_options(options, "gdrclient_list", self._handle)
             return listings.read_exports(create(_abi.ExportsHandle, *arguments))
 
-    def _exports_during_wait(self, seconds_left: float) -> list[listings.Export]:
-        """List the exports for a caller that polls, whose timeout must hold if gdrd is silent."""
+    def _deadline_of_wait(self, seconds_left: float | None) -> float | None:
+        """Return the deadline for a call that is part of a wait, whose timeout must hold even if
+        gdrd is silent."""
+        if not seconds_left or not has_deadlines():
+            return None
         deadline = max(seconds_left, 0) + _GRACE_SECONDS
-        if self._deadline is not None:
-            deadline = min(deadline, self._deadline)
-        return self.exports(deadline=deadline if has_deadlines() else None)
+        return deadline if self._deadline is None else min(deadline, self._deadline)
 
     def routes(
         self,

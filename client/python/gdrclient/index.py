@@ -1,25 +1,29 @@
 """The index that says where each tensor lies in a buffer.
 
 A model is published as one buffer, and its index travels as JSON in the export's metadata.
-docs/python.md gives the format. Any member of the space can publish any metadata, so decode()
+docs/python.md gives the format. Any member of the space can publish any metadata, so read()
 checks every number before a tensor is built from it.
 """
 
 from __future__ import annotations
 
+import contextlib
 import errno
+import hashlib
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gdrclient._library import Error
+from gdrclient._library import Error, invalid_argument
 from gdrclient.dtypes import DTYPES, find_dtype
 
 FORMAT = "gdrd-tensors-1"
 ALIGNMENT = 256
 _DIMENSIONS_MAX = 64
 _NUMBER_MAX = 1 << 48
+# The user's metadata comes first, so that an update can read it without parsing all the tensors.
+_METADATA_FIRST = b'{"metadata":'
 
 
 class Entry(NamedTuple):
@@ -32,11 +36,34 @@ class Entry(NamedTuple):
     strides: Sequence[int]  # in elements
 
 
+class Placement(NamedTuple):
+    """Where one rank's part of a distributed tensor lies in the whole tensor."""
+
+    shape: tuple[int, ...]  # of the whole tensor
+    start: tuple[int, ...]  # the position of the part's first element in it
+    mesh_shape: tuple[int, ...]
+    shard_dims: tuple[int | None, ...]  # for each axis of the mesh; None if it replicates
+
+
+class Index(NamedTuple):
+    """An index that has been checked."""
+
+    entries: list[Entry]
+    spans: list[int]  # for each entry, as span() gives it
+    metadata: Any
+    placements: dict[str, Placement]
+
+    @classmethod
+    def of(cls, entries: list[Entry]) -> Index:
+        """Return the index of entries that need no checking, since this package made them."""
+        return cls(entries, [span(e.dtype, e.shape, e.strides) for e in entries], None, {})
+
+
 class _Geometry(NamedTuple):
     """A dtype, shape and strides that have been checked."""
 
     element_size: int
-    span: int  # the bytes from the start of the first element to the end of the last
+    span: int
     shape: list[int]
     strides: list[int]
 
@@ -47,6 +74,12 @@ def contiguous_strides(shape: Sequence[int]) -> list[int]:
     for axis in range(len(shape) - 1, 0, -1):
         strides[axis - 1] = strides[axis] * max(shape[axis], 1)
     return strides
+
+
+def span(dtype: str, shape: Sequence[int], strides: Sequence[int]) -> int:
+    """Return the bytes from the start of a tensor's first element to the end of its last."""
+    last_element = sum((length - 1) * stride for length, stride in zip(shape, strides))
+    return 0 if 0 in shape else (last_element + 1) * DTYPES[dtype].size
 
 
 class Layout:
@@ -69,62 +102,127 @@ class Layout:
         return entry
 
 
-def encode(entries: Sequence[Entry], fingerprint: str | None) -> bytes:
-    """Return the metadata to publish with the buffer."""
-    index = {"format": FORMAT, "fingerprint": fingerprint, "tensors": entries}
-    return json.dumps(index, separators=(",", ":")).encode()
+def _to_json(value: Any) -> bytes:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False).encode()
+
+
+def encode(
+    entries: Sequence[Entry],
+    fingerprint: str | None,
+    metadata: Any = None,
+    placements: Mapping[str, Placement] | None = None,
+) -> bytes:
+    """Return the index to publish with the buffer. Release 0.1.0 ignores the keys it lacks."""
+    index: dict[str, Any] = {"format": FORMAT, "fingerprint": fingerprint, "tensors": entries}
+    if placements:
+        index["placements"] = placements
+    return add_metadata(_to_json(index), metadata)
+
+
+def add_metadata(encoded: bytes, metadata: Any) -> bytes:
+    """Add the user's metadata to an index that has none, without encoding the tensors again."""
+    if metadata is None:
+        return encoded
+    try:
+        return b"%b%b,%b" % (_METADATA_FIRST, _to_json(metadata), encoded[1:])
+    except (TypeError, ValueError, RecursionError) as problem:
+        raise invalid_argument(
+            f"the metadata cannot be written as JSON: {problem}",
+            "Use dicts, lists, strings, finite numbers, booleans and None.",
+        ) from None
+
+
+def layout_label(
+    entries: Sequence[Entry], placements: Mapping[str, Placement] | None = None
+) -> str:
+    """Return a label that two exports share only if each tensor has the same place in both."""
+    arrangement = sorted(entries), sorted((placements or {}).items())
+    return f"{FORMAT}:{hashlib.sha256(_to_json(arrangement)).hexdigest()[:32]}"
+
+
+def publish_labelled(publish: Callable[..., int], label: str) -> int:
+    """Call `publish` with the layout label, or without it if the library or gdrd is of release
+    0.1.0. A remap then compares the whole index instead."""
+    try:
+        return publish(layout=label)
+    except Error as error:
+        if error.code not in ("no-library", "invalid-argument") or "layout" not in error.message:
+            raise
+    return publish()
+
+
+def _are_lengths(numbers: Any) -> bool:
+    # isinstance() would accept JSON's true and false as integers.
+    return (
+        type(numbers) is list
+        and len(numbers) <= _DIMENSIONS_MAX
+        and all(type(number) is int and 0 <= number < _NUMBER_MAX for number in numbers)
+    )
 
 
 def _check_geometry(dtype: str, shape: Any, strides: Any) -> _Geometry:
-    element_size = DTYPES[dtype].size
-    # isinstance() would accept JSON's true and false as integers.
     if not (
-        type(shape) is type(strides) is list
-        and len(shape) == len(strides) <= _DIMENSIONS_MAX
-        and all(type(number) is int and 0 <= number < _NUMBER_MAX for number in shape + strides)
+        _are_lengths(shape)
+        and _are_lengths(strides)
+        and len(shape) == len(strides)
         and math.prod(length or 1 for length in shape) < _NUMBER_MAX
     ):
         raise ValueError("a tensor has an impossible shape or strides")
-    last_element = sum((length - 1) * stride for length, stride in zip(shape, strides))
-    span = 0 if 0 in shape else (last_element + 1) * element_size
-    return _Geometry(element_size, span, shape, strides)
+    return _Geometry(DTYPES[dtype].size, span(dtype, shape, strides), shape, strides)
 
 
-def _read_entries(rows: Any, buffer_size: int) -> list[Entry]:
+def _read_entries(rows: Any, buffer_size: int) -> tuple[list[Entry], list[int]]:
     # A model has many tensors but few different shapes. Checking each shape only once saves much
-    # of the time that attaching would take.
+    # of the time that attaching would take. So does making an Entry as the tuple that it is.
     geometries: dict[Any, _Geometry] = {}
-    entries = []
+    new_tuple = tuple.__new__
+    entries, spans = [], []
     for name, dtype, offset, shape, strides in rows:
-        key = dtype, len(shape), *shape, *strides
-        if key not in geometries:
-            geometries[key] = _check_geometry(dtype, shape, strides)
+        key = dtype, tuple(shape), tuple(strides)
+        geometry = geometries.get(key)
+        if geometry is None:
+            geometry = geometries[key] = _check_geometry(dtype, shape, strides)
         # Use the checked lists, since this row's may only compare equal to them, as 1.0 does to 1.
-        element_size, span, shape, strides = geometries[key]
+        element_size, length, shape, strides = geometry
         if (
             type(name) is not str
             or type(offset) is not int
             or offset % element_size
-            or not 0 <= offset <= buffer_size - span
+            or not 0 <= offset <= buffer_size - length
         ):
             raise ValueError(f"the tensor {name!r:.80} does not lie within the buffer")
-        entries.append(Entry(name, dtype, offset, shape, strides))
-    return entries
+        entries.append(new_tuple(Entry, (name, dtype, offset, shape, strides)))
+        spans.append(length)
+    if len({entry[0] for entry in entries}) != len(entries):
+        raise ValueError("a name comes twice")
+    return entries, spans
 
 
-def decode(metadata: bytes, size: int, fingerprint: str | None) -> list[Entry]:
-    """Parse an untrusted index, and return its tensors, all of which lie within `size` bytes.
+def _read_placement(entry: Entry, row: Any) -> Placement:
+    shape, start, mesh_shape, shard_dims = row
+    if not (
+        all(map(_are_lengths, (shape, start, mesh_shape)))
+        and len(shape) == len(start) == len(entry.shape)
+        and all(first + part <= whole for first, part, whole in zip(start, entry.shape, shape))
+        and len(shard_dims) == len(mesh_shape)
+        and all(dim is None or (type(dim) is int and 0 <= dim < len(shape)) for dim in shard_dims)
+    ):
+        raise ValueError(f"the part {entry.name!r:.80} does not lie within its whole tensor")
+    return Placement(tuple(shape), tuple(start), tuple(mesh_shape), tuple(shard_dims))
 
-    If a `fingerprint` is given, the index must have the same one.
-    """
+
+def _read_placements(rows: Any, entries: Sequence[Entry]) -> dict[str, Placement]:
+    if not rows:
+        return {}
+    return {
+        each.name: _read_placement(each, rows[each.name]) for each in entries if each.name in rows
+    }
+
+
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
     try:
-        index: Any = json.loads(metadata)
-        if index["format"] != FORMAT:
-            raise ValueError(f"its format is {index['format']!r:.40}")
-        entries = _read_entries(index["tensors"], size)
-        if len({entry.name for entry in entries}) != len(entries):
-            raise ValueError("a name comes twice")
-        published = index["fingerprint"]
+        yield
     except (ValueError, TypeError, KeyError, RecursionError) as problem:
         raise Error(
             errno.EBADMSG,
@@ -132,6 +230,25 @@ def decode(metadata: bytes, size: int, fingerprint: str | None) -> list[Entry]:
             f"the export has no usable index of tensors: {problem!s:.200}",
             "Publish it with gdrclient.torch or 'python -m gdrclient load', of no newer version.",
         ) from None
+
+
+def _parse(encoded: bytes) -> Any:
+    index = json.loads(encoded)
+    if index["format"] != FORMAT:
+        raise ValueError(f"its format is {index['format']!r:.40}")
+    return index
+
+
+def read(encoded: bytes, size: int, fingerprint: str | None) -> Index:
+    """Parse an untrusted index, all of whose tensors must lie within `size` bytes.
+
+    If a `fingerprint` is given, the index must have the same one.
+    """
+    with _reading():
+        index = _parse(encoded)
+        entries, spans = _read_entries(index["tensors"], size)
+        placements = _read_placements(index.get("placements"), entries)
+        published = index["fingerprint"]
     if fingerprint is not None and published != fingerprint:
         raise Error(
             errno.ESTALE,
@@ -139,4 +256,19 @@ def decode(metadata: bytes, size: int, fingerprint: str | None) -> list[Entry]:
             f"the export has the fingerprint {published!r:.200}, not {fingerprint!r}",
             "Publish the model that is wanted, or attach another name.",
         )
-    return entries
+    return Index(entries, spans, index.get("metadata"), placements)
+
+
+def decode(encoded: bytes, size: int, fingerprint: str | None) -> list[Entry]:
+    """Return only the tensors of read()."""
+    return read(encoded, size, fingerprint).entries
+
+
+def read_metadata(encoded: bytes) -> Any:
+    """Return only the user's metadata, for an index whose tensors are known."""
+    with _reading():
+        if encoded.startswith(_METADATA_FIRST):
+            return json.JSONDecoder().raw_decode(encoded[len(_METADATA_FIRST) :].decode().lstrip())[
+                0
+            ]
+        return _parse(encoded).get("metadata")

@@ -13,6 +13,7 @@ that was downloaded again has new files.
 from __future__ import annotations
 
 import argparse
+import functools
 import json
 import sys
 
@@ -96,7 +97,8 @@ class Load:
         self.transfer = self._begin_transfer(buffer)
         self.transfer.copy()
         model_files.check_unchanged(self.plan)
-        self.client.publish(
+        publish = functools.partial(
+            self.client.publish,
             arguments.name,
             buffer,
             metadata=json.dumps(contents | {_STAMP_KEY: self.plan.stamp}).encode(),
@@ -104,6 +106,7 @@ class Load:
             persistent=True,
             idle_limit=arguments.idle_limit,
         )
+        index.publish_labelled(publish, index.layout_label(entries))
         self._report(buffer)
 
     def _find_difference(self, export: Export, buffer: Buffer) -> str | None:

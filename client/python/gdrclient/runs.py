@@ -1,0 +1,114 @@
+"""The names through which a trainer's ranks and the rollout workers agree on weight updates.
+
+A run is the life of one set of senders. Its id keeps its shards apart from those of a trainer that
+ran before, whatever their steps. Each rank of a run publishes two kinds of export:
+
+    NAME/run-ID/NUMBER-step-STEP/RANK-of-COUNT   its shard of an update
+    NAME/run-ID/MODE/RANK-of-COUNT               its lease, a byte that ends with the process
+
+Updates are numbered because steps may go back. One is complete when every rank has published it
+with the same number and step, and receivers take no other.
+
+A shard's memory is never written while it has a name or a reader. To use the memory again, the
+sender withdraws the shard, so that nobody new can attach it, and waits until it has no reader. It
+then writes, and publishes the memory under the next number. A sender that dies in between leaves
+nothing that can be attached.
+
+The MODE "alternating" has two such places, so one update stays complete while the next is written.
+The MODE "in-place" has one. A receiver whose shard has gone although the lease is still there knows
+that the sender is waiting for it, and goes to sleep until the next update is complete. Meanwhile it
+is a reader of the lease, so that the sender neither writes again nor leaves before it has woken.
+"""
+
+from __future__ import annotations
+
+import re
+import secrets
+import time
+from collections import defaultdict
+from typing import NamedTuple
+
+from gdrclient import shards
+from gdrclient.listings import Export
+
+_IN_PLACE = "in-place"
+_ALTERNATING = "alternating"
+_NAME = re.compile(
+    rf"([0-9a-f]+)/(?:([0-9]+)-step-([0-9]+)|({_IN_PLACE}|{_ALTERNATING}))/([0-9]+)-of-([0-9]+)"
+)
+
+
+class Update(NamedTuple):
+    """Identifies an update. A later one compares higher, unless the clock was set back."""
+
+    run: str
+    number: int
+    step: int
+
+
+class Run:
+    """The exports of one run that gdrd has now."""
+
+    def __init__(self) -> None:
+        self.is_in_place = False
+        self.leases: dict[int, shards.Shard] = {}
+        self.updates: dict[Update, list[shards.Shard]] = {}
+
+    def exports(self) -> list[Export]:
+        """Return the leases first, so that withdrawing them in this order makes nobody pause."""
+        groups = self.leases.values(), *self.updates.values()
+        return [shard.export for group in groups for shard in group]
+
+    def has_every_sender(self) -> bool:
+        return shards.is_complete(list(self.leases.values()))
+
+    def is_complete(self, update: Update | None) -> bool:
+        return update in self.updates and shards.is_complete(self.updates[update])
+
+    def ranks_behind(self, update: Update) -> list[int]:
+        """Return the living ranks that have not yet published that update or a later one."""
+        later = [found for each, found in self.updates.items() if each.number >= update.number]
+        return sorted(self.leases.keys() - {shard.rank for found in later for shard in found})
+
+
+def new_id() -> str:
+    return f"{time.time_ns() // 1_000_000:011x}{secrets.token_hex(3)}"
+
+
+def prefix(name: str) -> str:
+    return f"{name}/run-"
+
+
+def lease_name(name: str, run_id: str, is_in_place: bool, rank: int, count: int) -> str:
+    return f"{prefix(name)}{run_id}/{_IN_PLACE if is_in_place else _ALTERNATING}/{rank}-of-{count}"
+
+
+def shard_name(name: str, update: Update, rank: int, count: int) -> str:
+    return f"{prefix(name)}{update.run}/{update.number}-step-{update.step}/{rank}-of-{count}"
+
+
+def list_runs(exports: list[Export], name: str) -> dict[str, Run]:
+    """Return the runs by id. Asking for one that has no export gives an empty one."""
+    start = prefix(name)
+    runs: dict[str, Run] = defaultdict(Run)
+    for export in exports:
+        if export.name.startswith(start) and (match := _NAME.fullmatch(export.name, len(start))):
+            run_id, number, step, mode, rank, count = match.groups()
+            run, shard = runs[run_id], shards.Shard(int(rank), int(count), export)
+            if mode:
+                run.leases[shard.rank] = shard
+                run.is_in_place = mode == _IN_PLACE
+            else:
+                run.updates.setdefault(Update(run_id, int(number), int(step)), []).append(shard)
+    return runs
+
+
+def newest_complete(runs: dict[str, Run]) -> Update | None:
+    """Return the last complete update of the run that has published most recently."""
+    candidates = [
+        (max(export.generation for export in run.exports()), update)
+        for run in runs.values()
+        for update in run.updates
+        if run.is_complete(update)
+    ]
+    return max(candidates)[1] if candidates else None

@@ -1,0 +1,140 @@
+"""The two ways in which a receiver holds the weights: mapped from one shard, or copied from many.
+
+Taking an update has two phases, so that a group of receivers can take it all together or not at
+all. map() is the part that can fail, and commit() or abort() follows it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from gdrclient import runs
+from gdrclient._abi import ANYWHERE, HOST
+from gdrclient.client import Client
+from gdrclient.listings import gpus
+from gdrclient.shards import Shard, choose_shard
+from gdrclient.torch import dtensors, packing
+from gdrclient.torch.resharding import Resharding
+from gdrclient.torch.sharing import place_shard
+from gdrclient.torch.state import Origin, StateDict, open_state
+
+
+def _attach(client: Client, shard: Shard, ordinal: int) -> StateDict:
+    name = shard.export.name
+    return open_state(client.attach(name, ordinal, read_only=True), Origin(name, client))
+
+
+class MappingHolder:
+    """Maps one rank's shard, and moves that mapping from update to update."""
+
+    def __init__(self, client: Client, device: Any, rank: int | None) -> None:
+        self._client, self._device, self._rank = client, device, rank
+        self.state: StateDict | None = None
+        self.metadata: Any = None
+
+    def has_weights(self) -> bool:
+        return self.state is not None and not self.state.buffer.is_asleep
+
+    def withdrawn_rank(self, run: runs.Run) -> int | None:
+        """Return the rank of the mapped shard, if its sender has withdrawn it."""
+        if self.state is None or self.state.buffer.is_asleep:
+            return None
+        generation = self.state.buffer.generation
+        is_listed = any(export.generation == generation for export in run.exports())
+        return None if is_listed else self._rank
+
+    def map(self, found: list[Shard], stream: Any) -> None:
+        if self._rank is None and len(found) == 1:
+            self._rank = 0
+        if self.state is not None:
+            self.state._move(self._client, choose_shard(found, self._rank, None).name, stream)
+            return
+        shard, ordinal = place_shard(found, self._rank, self._device)
+        self.state = _attach(self._client, shard, ordinal)
+        self._rank = shard.rank
+
+    def commit(self, stream: Any) -> None:
+        assert self.state is not None
+        self.metadata = self.state.metadata
+
+    def abort(self, has_mapped: bool, stream: Any) -> None:
+        if has_mapped:
+            self.sleep(stream)
+
+    def sleep(self, stream: Any) -> None:
+        if self.state is not None and not self.state.buffer.is_asleep:
+            self.state.sleep(stream=stream)
+
+
+class CopyingHolder:
+    """Copies into the user's tensors from the shards that overlap them, and sleeps in between."""
+
+    def __init__(
+        self, client: Client, device: Any, rank: int | None, into: Mapping[str, torch.Tensor]
+    ) -> None:
+        self._client, self._rank, self._into = client, rank, dict(into)
+        self._ordinal = packing.choose_ordinal(dtensors.local_parts(into), device)
+        self._sources: dict[int, StateDict] = {}
+        self._copies: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._arrangement: list[tuple[int, str | None, str | None]] = []
+        self._is_whole = False
+        self.metadata: Any = None
+
+    def has_weights(self) -> bool:
+        return self._is_whole
+
+    def withdrawn_rank(self, run: runs.Run) -> int | None:
+        return None
+
+    def map(self, found: list[Shard], stream: Any) -> None:
+        arrangement = sorted((each.rank, each.export.layout, each.export.gpu) for each in found)
+        if arrangement != self._arrangement:
+            self._sources, self._copies, self._arrangement = {}, [], []
+            self._plan(found)
+            self._arrangement = arrangement
+            return
+        for shard in found:
+            if shard.rank in self._sources:
+                self._sources[shard.rank]._move(self._client, shard.export.name, stream)
+
+    def _plan(self, found: list[Shard]) -> None:
+        """Attach the nearest shards first, and no more of them than are needed."""
+        gpu = None if self._ordinal == HOST else gpus()[self._ordinal].uuid
+        resharding = Resharding(self._into)
+        for shard in sorted(
+            found, key=lambda s: (s.rank != self._rank, s.export.gpu != gpu, s.rank)
+        ):
+            ordinal = self._ordinal if gpu and shard.export.gpu else ANYWHERE
+            source = self._sources[shard.rank] = _attach(self._client, shard, ordinal)
+            if not resharding.add(source):
+                self._sources.pop(shard.rank).sleep()
+            if resharding.is_complete():
+                break
+        resharding.check_complete()
+        self._copies = resharding.copies
+
+    def commit(self, stream: Any) -> None:
+        self._is_whole = False
+        try:
+            if stream is None and self._ordinal != HOST:
+                torch.cuda.synchronize(self._ordinal)
+            with contextlib.nullcontext() if stream is None else torch.cuda.stream(stream):
+                packing.copy_all(self._copies)
+            if self._ordinal != HOST:
+                (stream or torch.cuda.current_stream(self._ordinal)).synchronize()
+        finally:
+            self.sleep(stream)
+        self._is_whole = True
+        self.metadata = next((source.metadata for source in self._sources.values()), None)
+
+    def abort(self, has_mapped: bool, stream: Any) -> None:
+        self.sleep(stream)
+
+    def sleep(self, stream: Any) -> None:
+        for source in self._sources.values():
+            if not source.buffer.is_asleep:
+                source.sleep(stream=stream)

@@ -1,0 +1,209 @@
+"""The one or two copies that a sending rank writes its updates to, and when it may write to them.
+
+runs.py explains the protocol.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from gdrclient import runs, shards
+from gdrclient._abi import HOST
+from gdrclient._library import Error, invalid_argument
+from gdrclient._waiting import Countdown
+from gdrclient.client import Client
+from gdrclient.torch.state import StateDict
+
+# Paused receivers need a millisecond to wake. Waiting for them is a courtesy, which must not hold
+# up the trainer if one of them has been stopped, or waits for another rank that has failed.
+_WAKING_SECONDS = 3
+
+
+@dataclass(eq=False)
+class _Slot:
+    copies: StateDict
+    # The rest describes what the copies hold, and is unset as soon as they may be written.
+    update: runs.Update | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    generations: list[int] = field(default_factory=list)
+
+
+class Slots:
+    """One rank's part in a run. Each update is begin_update(), vacate(), writing, and publish()."""
+
+    def __init__(
+        self,
+        client: Client,
+        name: str,
+        run_id: str,
+        rank: int,
+        count: int,
+        is_in_place: bool,
+        is_persistent: bool,
+    ) -> None:
+        self._client, self._name, self._rank, self._count = client, name, rank, count
+        self._is_in_place, self._is_persistent = is_in_place, is_persistent
+        self._lease = runs.lease_name(name, run_id, is_in_place, rank, count)
+        self._lease_generation = 0
+        self._latest = runs.Update(run_id, 0, -1)
+        self._slots: list[_Slot] = []  # the next to be written comes first
+        self._pid = os.getpid()
+
+    def begin_update(self, step: int) -> runs.Update:
+        """Number the update as the other ranks do, whether a rank repeats or skips a failed one."""
+        if step != self._latest.step:
+            self._latest = runs.Update(self._latest.run, self._latest.number + 1, step)
+        elif any(slot.update == self._latest for slot in self._slots):
+            raise invalid_argument(f"step {step} has just been sent", "Give another step.")
+        return self._latest
+
+    def vacate(self, countdown: Countdown, allocate: Callable[[], StateDict]) -> StateDict:
+        """Return copies that no receiver has, and that none can attach before publish()."""
+        is_full = len(self._slots) == (1 if self._is_in_place else 2)
+        was_listed = False
+        if is_full and self._slots[0].update is not None:
+            if self._is_in_place:
+                self._let_receivers_wake(self._lease, self._lease_generation, countdown)
+            elif self._count > 1:
+                self._choose_slot(countdown)
+            was_listed = self._take_back(self._slots[0], countdown)
+        # Whatever ends the lease also ends the shards, so this call is not usually needed.
+        if not was_listed and not self._has_lease():
+            self._take_lease()
+        if not self._slots or self._slots[0].update is not None:
+            self._slots.insert(0, _Slot(allocate()))
+        return self._slots[0].copies
+
+    def publish(self, update: runs.Update, encoded: bytes, label: str, stream: Any) -> None:
+        # A call that fails may have published all the same, so the slot is then never used again.
+        slot = self._slots.pop(0)
+        slot.update = update
+        slot.options = {"metadata": encoded, "layout": label, "persistent": self._is_persistent}
+        self._publish(slot, stream)
+        self._slots.append(slot)
+
+    def _shard_name(self, slot: _Slot) -> str:
+        assert slot.update is not None
+        return runs.shard_name(self._name, slot.update, self._rank, self._count)
+
+    def _publish(self, slot: _Slot, stream: Any = None) -> None:
+        name, buffer = self._shard_name(slot), slot.copies.buffer
+        generation = self._client.publish(
+            name, buffer, read_only=True, stream=stream, **slot.options
+        )
+        slot.generations.append(generation)
+
+    def _has_lease(self) -> bool:
+        try:
+            self._client.wait(self._lease, timeout=0)
+        except Error as error:
+            if error.code != "no-such-export":
+                raise
+            return False
+        return True
+
+    def _take_lease(self) -> None:
+        """Begin the run, or go on after gdrd has lost it, and end any run before it."""
+        others = runs.list_runs(self._client.exports(), self._name)
+        others.pop(self._latest.run, None)
+        if self._lease_generation and any(run.leases for run in others.values()):
+            raise Error(
+                errno.ESTALE,
+                "superseded",
+                f"another trainer has taken over {self._name!r}",
+                "Stop one of the two, or give each a name of its own.",
+            )
+        for run in others.values():
+            shards.withdraw_each(self._client, run.exports())
+        lease = self._client.alloc(1, HOST)
+        self._lease_generation = self._client.publish(self._lease, lease, read_only=True)
+
+    def _await_ranks(self, update: runs.Update, countdown: Countdown) -> runs.Run:
+        """Wait until no living rank is still to publish that update."""
+        for exports in shards.follow(self._client, runs.prefix(self._name), countdown):
+            run = runs.list_runs(exports, self._name)[update.run]
+            if not (behind := run.ranks_behind(update)):
+                return run
+        raise Error(
+            errno.ETIMEDOUT,
+            "wait-timed-out",
+            f"the ranks {behind} on this node have not sent step {update.step} of {self._name!r}",
+            "Call send() with the same steps on every rank of the group.",
+        )
+
+    def _choose_slot(self, countdown: Countdown) -> None:
+        """Spare the newest complete update, which receivers need in order to leave the other."""
+        older, newer = self._slots
+        assert newer.update is not None
+        run = self._await_ranks(newer.update, countdown)
+        if run.is_complete(older.update) and not run.is_complete(newer.update):
+            self._slots.reverse()
+
+    def _let_receivers_wake(self, lease: str, generation: int, countdown: Countdown) -> None:
+        left = countdown.left()
+        timeout = _WAKING_SECONDS if left is None else min(left, _WAKING_SECONDS)
+        try:
+            self._client.wait_for_no_readers(lease, generation, timeout=timeout)
+        except Error as error:
+            if error.code not in ("wait-timed-out", "readers-unknown"):
+                raise
+
+    def _withdraw(self, name: str) -> bool:
+        """Return whether there was such an export."""
+        try:
+            self._client.withdraw(name)
+        except Error as error:
+            if error.code != "no-such-export":
+                raise
+            return False
+        return True
+
+    def _take_back(self, slot: _Slot, countdown: Countdown) -> bool:
+        """Make the slot writable, or drop it. Return whether its shard was still published."""
+        name = self._shard_name(slot)
+        was_listed = self._withdraw(name)
+        try:
+            while slot.generations:
+                generation = slot.generations[-1]
+                self._client.wait_for_no_readers(name, generation, timeout=countdown.left())
+                slot.generations.pop()
+        except (Error, KeyboardInterrupt) as error:
+            code = getattr(error, "code", "interrupted")
+            if code == "readers-unknown":
+                message = f"{self._name!r} takes new memory for this update. {error}"
+                warnings.warn(message, RuntimeWarning, stacklevel=4)
+                self._slots.remove(slot)
+                return was_listed
+            # Nothing has been written, so the receivers that have paused can go on as they were.
+            if code in ("wait-timed-out", "interrupted") and was_listed:
+                self._publish(slot)
+            if isinstance(error, Error) and code == "wait-timed-out":
+                error.remedy = "Have every receiver call update() or sleep() between its batches."
+            raise
+        slot.update = None
+        return was_listed
+
+    def close(self) -> None:
+        """Withdraw the lease and the shards. It never fails, since it also runs at exit."""
+        if os.getpid() == self._pid and self._lease_generation:
+            published = [slot for slot in self._slots if slot.update is not None]
+            if self._is_in_place and published:
+                with contextlib.suppress(Error):
+                    self._let_all_wake()
+            withdrawn = published[:-1] if self._is_persistent else published
+            with contextlib.suppress(Error):
+                for name in (self._lease, *map(self._shard_name, withdrawn)):
+                    self._withdraw(name)
+        self._slots.clear()
+
+    def _let_all_wake(self) -> None:
+        """A receiver of any rank's shard needs this rank's too, for the update to be complete."""
+        countdown = Countdown(_WAKING_SECONDS)
+        for lease in self._await_ranks(self._latest, countdown).leases.values():
+            self._let_receivers_wake(lease.export.name, lease.export.generation, countdown)

@@ -1,0 +1,405 @@
+"""WeightSender and WeightReceiver on host memory: what each does when the other is slow, dead or
+new, and with several ranks. tests/gpu/test_updates.py has the long runs."""
+
+import itertools
+import textwrap
+
+import pytest
+
+from support import code_blocks, eventually
+from support.python import DEFINE_FAILURE
+from support.pytorch import TorchScript, run_torch
+
+START = """
+import json, os, sys, threading, time, torch, gdrclient, gdrclient.torch as shared
+from gdrclient.torch import WeightReceiver, WeightSender
+torch.set_num_threads(1)
+
+def weights(value):
+    return {"w": torch.full((2, 3), float(value))}
+
+def held(receiver):
+    return [receiver.step, receiver.state["w"].mean().item()]
+
+def shards():
+    return [export for export in gdrclient.Client().exports() if "-step-" in export.name]
+"""
+# Evaluates each line, and answers with the value or the error's code.
+SERVE = """
+for line in sys.stdin:
+    try:
+        answer = eval(line)
+    except gdrclient.Error as error:
+        answer = error.code
+    print(json.dumps(answer, default=lambda _: None), flush=True)
+"""
+
+
+class Process(TorchScript):
+    def __init__(self, env, setup, imports=()):
+        super().__init__(DEFINE_FAILURE + START + textwrap.dedent(setup) + SERVE, env, imports)
+
+    def __call__(self, expression):
+        self.send(expression)
+        return self.receive()
+
+
+@pytest.fixture
+def run(daemon):
+    def run_script(script):
+        whole = DEFINE_FAILURE + START + textwrap.dedent(script) + "print('ran')"
+        assert run_torch(whole, daemon.env) == "ran\n"
+
+    return run_script
+
+
+@pytest.fixture
+def start(folder, cleanup):
+    def start_process(setup=""):
+        process = Process({"GDRD_SOCKET": folder / "run/gdrd.sock"}, setup)
+        cleanup.callback(process.stop)
+        return process
+
+    return start_process
+
+
+def start_pair(start, options):
+    trainer = start(f"sender = WeightSender('p', {options}); sender.send(weights(1), 1)")
+    worker = start("receiver = WeightReceiver('p')")
+    assert worker("held(receiver)") == [1, 1]
+    return trainer, worker
+
+
+def test_a_receiver_keeps_its_step_until_it_updates(run):
+    run("""
+        assert failure(WeightReceiver, "p", timeout=0).code == "wait-timed-out"
+        sender = WeightSender("p", dtype=torch.bfloat16)
+        sender.send(weights(1), 1, metadata={"loss": 2})
+        receiver = WeightReceiver("p")
+        tensor = receiver.state["w"]
+        assert receiver.metadata == {"loss": 2} and receiver.state.buffer.is_read_only
+        assert tensor.dtype == torch.bfloat16 and not receiver.update()
+        assert not receiver.update(0.01)
+
+        sender.send(weights(2), 2)
+        assert "update()" in failure(sender.send, weights(3), 3, timeout=0.01).remedy
+        assert held(receiver) == [1, 1] and held(WeightReceiver("p")) == [2, 2]
+        assert receiver.update() and held(receiver) == [2, 2] and receiver.metadata is None
+        sender.send(weights(3), 3)
+        assert "just been sent" in failure(sender.send, weights(4), 3).message
+        receiver.sleep()
+        for step in (4, 5, 0):
+            sender.send(weights(10 + step), step)
+        assert receiver.update() and held(receiver) == [0, 10] and tensor.mean() == 10
+        assert len(shards()) == 2
+
+        del sender
+        assert gdrclient.Client().exports() == []
+        assert not receiver.update() and held(receiver) == [0, 10]
+    """)
+
+
+def test_a_state_that_has_changed_its_form_is_refused(run):
+    run("""
+        def tied():
+            return dict.fromkeys("wv", torch.ones(2, 3))
+
+        with WeightSender("p", in_place=True) as sender:
+            sender.send(tied(), 1)
+            for bad in ({"w": torch.ones(3, 2)}, {"w": torch.ones(2, 3).half()}, {"extra": 1},
+                        {"v": torch.ones(2, 3)}, {"w": None}):
+                assert repr(*bad) in failure(sender.send, tied() | bad, 2).message
+            meta = dict.fromkeys("wv", torch.ones(2, 3, device="meta"))
+            assert "meta" in failure(sender.send, meta, 2).message
+            assert "JSON" in failure(sender.send, tied(), 2, metadata=sender).message
+            for step in (-1, 0.5, None):
+                assert "step" in failure(sender.send, tied(), step).message
+            receiver = WeightReceiver("p", timeout=0)
+        assert "closed" in failure(sender.send, tied(), 2).message
+
+        other = WeightSender("p")
+        other.send({"w": torch.ones(3, 2)}, 2)
+        assert failure(receiver.update).code == "wrong-layout" and held(receiver) == [1, 1]
+    """)
+
+
+def test_a_new_trainer_takes_over_and_persistent_weights_outlast_it(run):
+    run("""
+        old = WeightSender("p", persistent=True)
+        old.send(weights(102), 102), old.send(weights(103), 103)
+        receiver = WeightReceiver("p")
+        with WeightSender("p", persistent=True) as new:
+            new.send(weights(-102), 102)
+            assert receiver.update() and held(receiver) == [102, -102]
+            assert failure(old.send, weights(104), 104).code == "superseded"
+            new.send(weights(-103), 103)
+        assert held(WeightReceiver("p")) == [103, -103] and len(shards()) == 1
+        shared.withdraw("p")
+        assert gdrclient.Client().exports() == []
+    """)
+
+
+def test_a_paused_worker_goes_on_if_another_holds_up_the_trainer(daemon, start):
+    trainer, stuck = start_pair(start, "in_place=True")
+    worker = start("receiver = WeightReceiver('p')")
+    assert worker("held(receiver)") == [1, 1]
+    worker.send("receiver.update(None)")
+    assert trainer("sender.send(weights(2), 2, timeout=0.2)") == "wait-timed-out"
+    assert trainer("sender.send(weights(2), 2, timeout=0.05)") == "wait-timed-out"
+    assert stuck("held(receiver)") == [1, 1]
+    trainer.send("sender.send(weights(2), 2), sender.close()")
+    stuck.kill()
+    assert worker.receive() is True and worker("held(receiver)") == [2, 2]
+    trainer.receive()
+
+
+HALF_WRITE = """
+from gdrclient.torch import packing
+
+def write_half(pairs):
+    target, source = next(iter(pairs))
+    target[0] = source[0]
+    print("0", flush=True)
+    time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_half_written_weights_are_never_offered(daemon, start, persistent):
+    trainer, worker = start_pair(start, f"in_place=True, persistent={persistent}")
+    worker.send("receiver.update(None)")
+    trainer.send(f"exec({HALF_WRITE!r}), setattr(packing, 'copy_all', write_half)")
+    trainer.receive()
+    assert trainer("sender.send(weights(2), 2)") == 0
+    trainer.kill()
+    assert worker.receive() == "sender-lost"
+    assert worker("receiver.state.buffer.is_asleep")
+    assert (
+        worker("receiver.update()") == worker("WeightReceiver('p', timeout=0)") == "wait-timed-out"
+    )
+    start("sender = WeightSender('p', in_place=True); sender.send(weights(7), 1)")
+    assert worker("receiver.update(None), held(receiver)") == [True, [1, 7]]
+
+
+def test_a_trainer_s_death_between_updates_leaves_the_weights(daemon, start):
+    trainer, worker = start_pair(start, "in_place=True")
+    trainer.kill()
+    eventually(lambda: not daemon.names(), "the trainer's exports have ended")
+    assert worker("receiver.update(), held(receiver)") == [False, [1, 1]]
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_gdrd_that_has_lost_its_readers_lets_nobody_s_weights_change(
+    start_daemon, start, in_place
+):
+    daemon = start_daemon()
+    trainer, worker = start_pair(start, f"in_place={in_place}")
+    daemon.stop()
+    start_daemon()
+    assert trainer("[sender.send(weights(step), step) for step in (2, 3, 4)]") == [None] * 3
+    assert worker("held(receiver), receiver.update(), held(receiver)") == [[1, 1], True, [4, 4]]
+
+
+def test_a_receiver_copies_into_tensors_of_its_own(run):
+    run("""
+        fused = torch.zeros(4, 3, dtype=torch.float64)
+        into = {"q": fused[:2], "k": fused[2:], "tied": fused[2:]}
+        sender = WeightSender("p", in_place=True)
+
+        def send(step):
+            sender.send({key: torch.full((2, 3), step + i) for i, key in enumerate("qkv")}, step)
+
+        send(1)
+        receiver = WeightReceiver("p", into=into)
+        send(5)
+        assert fused[:, 0].tolist() == [1, 1, 2, 2]
+        assert receiver.update() and fused[:, 0].tolist() == [5, 5, 6, 6]
+        assert "lacks 'x'" in failure(WeightReceiver, "p", into={"x": fused}).message
+        assert "shape" in failure(WeightReceiver, "p", into={"q": fused}).message
+        send(6)
+    """)
+
+
+JOIN = """
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+dist.init_process_group("gloo", "file://{store}", rank={rank}, world_size={size})
+world, mesh = dist.group.WORLD, init_device_mesh("cpu", [{size}])
+"""
+MODEL = """
+def make(step):
+    # Three ranks share these unevenly, and one gets nothing of the tensors of length 2.
+    torch.manual_seed(step)
+    model = torch.nn.Sequential(torch.nn.Embedding(7, 5), torch.nn.Linear(5, 2),
+                                torch.nn.BatchNorm1d(2), torch.nn.Linear(5, 7))
+    model[3].weight = model[0].weight
+    return model
+
+def is_step(state, step):
+    whole = {k: t.full_tensor() if hasattr(t, "full_tensor") else t for k, t in state.items()}
+    wanted = make(step).bfloat16().state_dict()
+    return all(whole[key].to(wanted[key].dtype).equal(wanted[key]) for key in wanted)
+"""
+
+
+@pytest.fixture
+def start_ranks(folder, cleanup, daemon):
+    numbers = itertools.count()
+
+    def start_group(size, setup):
+        store = folder / f"store-{next(numbers)}"
+        ranks = []
+        for rank in range(size):
+            script = JOIN.format(store=store, rank=rank, size=size) + MODEL + textwrap.dedent(setup)
+            ranks.append(Process(daemon.env, script, ["torch.distributed.fsdp"]))
+            cleanup.callback(ranks[-1].stop)
+        return ranks
+
+    return start_group
+
+
+def on_all(ranks, expression):
+    for rank in ranks:
+        rank.send(expression)
+    return [rank.receive() for rank in ranks]
+
+
+FSDP = """
+def sharded(step):
+    return fully_shard(make(step), mesh=mesh).state_dict()
+
+sender = WeightSender("p", dtype=torch.bfloat16, group=world, {})
+sender.send(sharded(1), 1)
+"""
+
+
+def test_fsdp_s_shards_are_taken_put_together_and_resharded(start_ranks, start):
+    trainers = start_ranks(3, FSDP.format(""))
+    whole = start(MODEL + "own = make(0).state_dict(); receiver = WeightReceiver('p', into=own)")
+    last = start("receiver = WeightReceiver('p', rank=2)")
+    resharded = start_ranks(
+        2,
+        """
+        own = {key: distribute_tensor(t, mesh, [Shard(t.dim() - 1) if t.dim() else Replicate()])
+               for key, t in make(0).state_dict().items()}
+        receiver = WeightReceiver("p", into=own, group=world)
+        """,
+    )
+    copiers = [whole, *resharded]
+    assert on_all(copiers, "is_step(own, 1)") == [True] * 3
+    assert last("receiver.state.placements['0.weight']") == [[7, 5], [6, 0], [3], [0]]
+    assert last("[receiver.state[key].shape for key in ('0.weight', '1.bias')]") == [[1, 5], [0]]
+    assert whole("WeightReceiver('p')") == "invalid-argument"
+
+    on_all(trainers[:2], "sender.send(sharded(2), 2)")
+    assert on_all([last, *copiers], "receiver.update()") == [False] * 4
+    assert trainers[0]("sender.send(sharded(3), 3, timeout=0.05)") == "wait-timed-out"
+    trainers[2]("sender.send(sharded(2), 2)")
+    assert on_all([last, *copiers], "receiver.update(), receiver.step") == [[True, 2]] * 4
+    assert on_all(copiers, "is_step(own, 2)") == [True] * 3
+
+    # The ranks disagree on one step, and then one of them dies.
+    for number, rank in enumerate(trainers):
+        rank(f"sender.send(sharded(3), {3 + (number == 2)})")
+    assert whole("receiver.update()") is False
+    last("receiver.sleep()")
+    trainers[2].kill()
+    on_all(trainers[:2], "[sender.send(sharded(step), step) for step in range(5, 12)]")
+    assert whole("len(shards()), receiver.update(), is_step(own, 2)") == [4, False, True]
+
+
+def test_gathering_gives_every_rank_the_whole_weights(start_ranks, start):
+    trainers = start_ranks(2, FSDP.format("gather=True, in_place=True"))
+    worker = start(MODEL + "receiver = WeightReceiver('p', rank=1)")
+    assert worker("is_step(receiver.state, 1), receiver.state.placements") == [True, {}]
+    worker.send("receiver.update(None), is_step(receiver.state, 2)")
+    on_all(trainers, "sender.send(sharded(2), 2)")
+    assert worker.receive() == [True, True]
+
+    refusals = [
+        "WeightSender('q').send(sharded(1), 1)",
+        "shared.publish('q', sharded(1))",
+        "shared.allocate(sharded(1), 'cpu')",
+        "shared.publish('q', {'w': DTensor.from_local(torch.ones(1), mesh, [Partial()])})",
+    ]
+    for call in refusals:
+        assert on_all(trainers, call) == ["invalid-argument"] * 2, call
+    on_all(
+        trainers, "shared.publish('q', sharded(1), version=1, rank=dist.get_rank(), world_size=2)"
+    )
+    assert worker("shared.attach('q', version=1, rank=1).placements['0.weight'].start") == [4, 0]
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_group_of_receivers_never_holds_two_steps(start_ranks, in_place):
+    trainers = start_ranks(
+        2,
+        f"""
+        sender = WeightSender("p", group=world, in_place={in_place})
+        sender.send(weights(0), 0)
+
+        def train():
+            for step in range(1, 101):
+                dist.barrier()
+                sender.send(weights(step), step)
+        """,
+    )
+    workers = start_ranks(
+        2,
+        """
+        receiver = WeightReceiver("p", rank=dist.get_rank(), group=world)
+
+        def roll_out():
+            seen = []
+            while receiver.step < 100:
+                receiver.update(None if len(seen) % 2 else 0)
+                seen.append(held(receiver))
+            return seen
+        """,
+    )
+    on_all(workers, "None")
+    for trainer in trainers:
+        trainer.send("train()")
+    first, second = on_all(workers, "roll_out()")
+    assert first == second and all(step == value for step, value in first)
+    assert [trainer.receive() for trainer in trainers] == [None, None]
+
+
+RECIPE_PARTS = """
+def make_model():
+    layers = {name: torch.nn.Linear(8, 8, bias=False) for name in "qkv"}
+    return torch.nn.ModuleDict(layers)
+
+def train(model):
+    for parameter in model.parameters():
+        parameter.detach().fill_(step)
+
+def generate(model, batch, step):
+    assert model.k.weight.eq(step).all()
+    seen.append(step)
+
+model, steps, batches, seen = make_model(), 1, range(2), []
+"""
+
+
+def test_the_recipes_for_updates_run_as_written(start_ranks, start):
+    send, receive, take_turns, copy, send_shards, receive_shards, recover = code_blocks(
+        "docs/updates.md", "python"
+    )
+    trainer = start(RECIPE_PARTS + send)
+    between = "batches = [0]; print(0, flush=True)\n"
+    worker = start(RECIPE_PARTS + receive + between + take_turns + recover)
+    worker.receive()
+    copier = start("qkv = torch.ones(24, 8)\n" + copy)
+    assert copier("qkv.sum().item()") == 0
+    trainer("exec('step = 1'), train(model), sender.send(model.state_dict(), step)")
+    assert worker("seen, receiver.step") == [[0, 0, 0], 1]
+    assert copier("receiver.update(), qkv.mean().item()") == [True, 1]
+
+    shard = "step = 7; model = fully_shard(make_model(), mesh=mesh); train(model)\n"
+    on_all(start_ranks(2, RECIPE_PARTS + shard + send_shards), "None")
+    workers = start_ranks(2, RECIPE_PARTS + receive_shards)
+    assert on_all(workers, "generate(model, 0, 7), receiver.step") == [[None, 7]] * 2

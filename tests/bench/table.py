@@ -121,6 +121,22 @@ def measure_load(stack):
     print_row("Its copying", "load-copying", "A copy from pinned memory", "load-pinned")
 
 
+def measure_handover(stack):
+    if not shutil.which("nvidia-smi"):
+        print_note("Channels are not measured: they need a GPU.")
+        return
+    daemon = start_daemon(stack)
+    by_hand = "A stream write and wait by hand", "handover-baseline"
+    collect([BUILD / "tests/bench-handover"], **daemon.env)
+    print_row("Hand over 4 MiB through a channel", "handover", *by_hand)
+    if not importlib.util.find_spec("torch"):
+        print_note("Channels of tensors are not measured: they need PyTorch.")
+        return
+    script = Path(__file__).with_name("handover.py")
+    collect([sys.executable, script], **daemon.env, **python_environment())
+    print_row("The same, with PyTorch", "handover-python", *by_hand)
+
+
 def measure_updates(stack):
     if not shutil.which("nvidia-smi") or not importlib.util.find_spec("torch"):
         print_note("Weight updates are not measured: they need a GPU and PyTorch.")
@@ -323,6 +339,7 @@ def main():
     parts = {
         "gpu": measure_gpu,
         "load": measure_load,
+        "handover": measure_handover,
         "updates": measure_updates,
         "nccl": measure_nccl,
         "lookups": measure_lookups,
@@ -332,6 +349,8 @@ def main():
         "explain": measure_explain,
         "idle": measure_idle,
     }
+    if unknown := set(sys.argv[1:]) - set(parts):
+        sys.exit(f"There is no part {min(unknown)!r}. The parts are {', '.join(parts)}.")
     if not shutil.which("nvidia-smi"):
         print_note("The GPU's rows are not measured: there is no nvidia-smi.")
         del parts["gpu"]

@@ -26,7 +26,6 @@ install_data(
   'gdrclient/rdma.py',
   'gdrclient/runs.py',
   'gdrclient/shards.py',
-  'gdrclient/torch_channel.py',
   'gdrclient/watch.py',
   'gdrclient/transfers.py',
   'gdrclient/transformers.py',
@@ -34,6 +33,7 @@ install_data(
 )
 install_data(
   'gdrclient/torch/__init__.py',
+  'gdrclient/torch/channel.py',
   'gdrclient/torch/dtensors.py',
   'gdrclient/torch/holders.py',
   'gdrclient/torch/packing.py',

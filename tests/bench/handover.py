@@ -6,7 +6,7 @@ import time
 
 import torch
 
-from gdrclient.torch_channel import Consumer, Producer
+from gdrclient.torch import TensorConsumer, TensorProducer
 
 ELEMENTS = 1 << 20
 ROUNDS = 1000
@@ -14,7 +14,7 @@ PATIENCE = 20
 
 
 def produce(awaited, began):
-    with Producer("tensors", 4 * ELEMENTS, slots=1) as producer:
+    with TensorProducer("tensors", 4 * ELEMENTS, slots=1) as producer:
         for number in range(1, ROUNDS + 1):
             until = time.monotonic() + PATIENCE
             while awaited.value != number:
@@ -25,7 +25,7 @@ def produce(awaited, began):
 
 
 def consume(awaited, began):
-    with Consumer("tensors", timeout=PATIENCE) as consumer:
+    with TensorConsumer("tensors", timeout=PATIENCE) as consumer:
         for number in range(1, ROUNDS + 1):
             awaited.value = number
             with consumer.borrow(timeout=PATIENCE) as tensor:

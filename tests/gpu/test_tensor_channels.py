@@ -15,7 +15,7 @@ EXAMPLES = {re.match(r"# (\w+)\.py", code)[1]: code for code in code_blocks(PAGE
 PRELUDE = f"""
 {DEFINE_FAILURE}
 import torch
-from gdrclient.torch_channel import Consumer, Producer
+from gdrclient.torch import TensorConsumer, TensorProducer
 """
 
 
@@ -73,7 +73,8 @@ def test_every_kind_of_tensor_arrives_with_its_dtype_shape_and_values(run, devic
             flat = torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor.detach()).flatten()
             return flat.view(torch.uint8).tolist()
 
-        with Producer("c", 4096, device, slots=3) as producer, Consumer("c") as consumer:
+        producer = TensorProducer("c", 4096, device, slots=3)
+        with producer, TensorConsumer("c") as consumer:
             received = []
             for number, tensor in enumerate(tensors):
                 producer.send(tensor, metadata=b"%d\\n" % number)
@@ -88,7 +89,7 @@ def test_every_kind_of_tensor_arrives_with_its_dtype_shape_and_values(run, devic
 
 def test_what_is_no_tensor_or_does_not_fit_is_refused_and_the_channel_goes_on(run):
     script = """
-        with Producer("c", 64, device, slots=1) as producer, Consumer("c") as consumer:
+        with TensorProducer("c", 64, device, slots=1) as producer, TensorConsumer("c") as consumer:
             meta, sparse = torch.ones(1, device="meta"), torch.ones(1).to_sparse()
             for wrong in (torch.ones(17), meta, sparse, [1.0]):
                 assert failure(producer.send, wrong).code == "invalid-argument"
@@ -104,7 +105,8 @@ def test_what_is_no_tensor_or_does_not_fit_is_refused_and_the_channel_goes_on(ru
         assert kept.sum() == 16
 
         lines = [b"", b"\\xff", b"int8 5", b"int8 -2 -2", b"int8  4", b"Tensor 4", b"int8 4.0"]
-        with gdrclient.Producer("c", 64, gdrclient.HOST, slots=1) as raw, Consumer("c") as consumer:
+        raw = gdrclient.Producer("c", 64, gdrclient.HOST, slots=1)
+        with raw, TensorConsumer("c") as consumer:
             for size, line in [(4, line) for line in lines] + [(0, b"int8 0 " + b"9" * 30)]:
                 raw.reserve(timeout=0)
                 raw.send(size, metadata=line + b"\\n")
@@ -116,7 +118,7 @@ def test_what_is_no_tensor_or_does_not_fit_is_refused_and_the_channel_goes_on(ru
 def test_a_borrowed_tensor_survives_later_messages_in_autograd(run):
     script = """
         weight = torch.ones(4, requires_grad=True)
-        with Producer("c", 64, device) as producer, Consumer("c") as consumer:
+        with TensorProducer("c", 64, device) as producer, TensorConsumer("c") as consumer:
             producer.send(torch.full([4], 2.0))
             with consumer.borrow() as first:
                 loss = (weight * first).sum()
@@ -132,7 +134,7 @@ def test_a_borrowed_tensor_survives_later_messages_in_autograd(run):
 def test_tensors_follow_the_current_stream_and_wait_for_no_other(run):
     script = """
         busy, own = torch.cuda.Stream(), torch.cuda.Stream()
-        producer, consumer = Producer("c", 4 << 20, slots=1), Consumer("c")
+        producer, consumer = TensorProducer("c", 4 << 20, slots=1), TensorConsumer("c")
         source = torch.zeros(1 << 20, device=device)
 
         def pass_slowly(value):
@@ -160,7 +162,7 @@ def test_tensors_follow_the_current_stream_and_wait_for_no_other(run):
 
 def test_a_capture_is_neither_joined_nor_spoiled(run):
     script = """
-        producer, consumer = Producer("c", 64, slots=2), Consumer("c")
+        producer, consumer = TensorProducer("c", 64, slots=2), TensorConsumer("c")
         source, other = torch.ones(4, device=device), torch.cuda.Stream()
         producer.send(source)
         graph = torch.cuda.CUDAGraph()

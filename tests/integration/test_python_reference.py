@@ -13,7 +13,10 @@ from support.python import PACKAGE, framework_definitions
 
 PAGE = (SOURCE / "docs/python-reference.md").read_text()
 SECTIONS = dict(re.findall(r"^##+ ([^\n]*)\n(.*?)(?=^#|\Z)", PAGE, re.M | re.S))
-SOURCES = {path.stem: path.read_text() for path in (PACKAGE / "gdrclient").rglob("*.py")}
+SOURCES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts): path.read_text()
+    for path in (PACKAGE / "gdrclient").rglob("*.py")
+}
 
 
 def is_public(name):
@@ -51,7 +54,7 @@ def public_definitions():
     for name in gdrclient.__all__:
         item = getattr(gdrclient, name)
         if callable(item):
-            module = ast.parse(SOURCES[item.__module__.removeprefix("gdrclient.")])
+            module = ast.parse(SOURCES[item.__module__])
             yield name, next(node for node in module.body if getattr(node, "name", "") == name)
         else:
             yield name, None
@@ -105,5 +108,5 @@ def test_the_dtypes_are_listed_with_their_protocols():
 
 
 def test_the_command_s_options_are_listed():
-    options = set(re.findall(r'add_argument\(\s*"(--[a-z-]+)"', SOURCES["__main__"]))
+    options = set(re.findall(r'add_argument\(\s*"(--[a-z-]+)"', SOURCES["gdrclient.__main__"]))
     assert first_column(SECTIONS["The command line"]) == options

@@ -1,6 +1,6 @@
 """The two ends of a channel, which carries messages through a ring of slots.
 
-docs/channels.md explains channels, and torch_channel.py sends PyTorch's tensors through them.
+docs/channels.md explains channels, and torch/channel.py sends PyTorch's tensors through them.
 """
 
 from __future__ import annotations

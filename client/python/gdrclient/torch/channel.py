@@ -20,7 +20,8 @@ from gdrclient._abi import ANYWHERE, HOST
 from gdrclient._library import Error, invalid_argument
 from gdrclient.client import Client
 from gdrclient.dtypes import DTYPES, find_dtype
-from gdrclient.torch import _ordinal
+from gdrclient.torch import dtensors
+from gdrclient.torch.state import dtype_name, ordinal_of
 
 _LENGTH_MAX = (1 << 63) - 1
 
@@ -28,7 +29,7 @@ _LENGTH_MAX = (1 << 63) - 1
 @functools.lru_cache(maxsize=256)
 def _encode(dtype: torch.dtype, shape: tuple[int, ...]) -> tuple[bytes, int]:
     """Return the line that describes a tensor, and the tensor's size in bytes."""
-    name = str(dtype).removeprefix("torch.")
+    name = dtype_name(dtype)
     if min(shape, default=0) < 0:
         raise invalid_argument(f"the shape is {list(shape)}", "Give lengths of 0 or more.")
     line = " ".join([name, *map(str, shape)]).encode() + b"\n"
@@ -48,7 +49,7 @@ def _decode(line: bytes, size: int) -> tuple[torch.dtype, tuple[int, ...]]:
             return getattr(torch, name), shape
     raise invalid_argument(
         "the message is not a tensor",
-        "Send it with gdrclient.torch_channel, or receive it with gdrclient.Consumer.",
+        "Send it with a TensorProducer, or receive it with gdrclient.Consumer.",
     )
 
 
@@ -88,7 +89,7 @@ class _End:
             self._bytes = None
 
 
-class Producer(_End):
+class TensorProducer(_End):
     """Creates the channel `name`, with `slots` slots of `slot_size` bytes on `device`."""
 
     device: torch.device
@@ -103,10 +104,10 @@ class Producer(_End):
         slots: int = 4,
         client: Client | None = None,
     ) -> None:
-        ordinal = _ordinal(device)
+        ordinal = ordinal_of(device)
         super().__init__(channel.Producer(name, slot_size, ordinal, slots=slots, client=client))
 
-    def __enter__(self) -> Producer:
+    def __enter__(self) -> TensorProducer:
         return self
 
     @contextlib.contextmanager
@@ -136,8 +137,7 @@ class Producer(_End):
         self, tensor: torch.Tensor, *, metadata: bytes = b"", timeout: float | None = None
     ) -> None:
         """Copy a tensor into the next slot, and send it. The caller may then change the tensor."""
-        is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
-        if not is_plain or tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested:
+        if not dtensors.is_plain(tensor) or tensor.is_meta:
             raise invalid_argument(
                 "only a plain, dense tensor that has values can be sent",
                 "Convert it first (to_dense(), to_local()).",
@@ -153,7 +153,7 @@ class Producer(_End):
             self._bytes = None
 
 
-class Consumer(_End):
+class TensorConsumer(_End):
     """Opens the channel `name` on `device`, and waits `timeout` seconds for it to be created.
 
     Iterating over it receives each tensor up to the end of the stream. `metadata` is that of the
@@ -172,11 +172,11 @@ class Consumer(_End):
         timeout: float | None = None,
         client: Client | None = None,
     ) -> None:
-        ordinal = ANYWHERE if device is None else _ordinal(device)
+        ordinal = ANYWHERE if device is None else ordinal_of(device)
         super().__init__(channel.Consumer(name, ordinal, timeout=timeout, client=client))
         self.metadata = b""
 
-    def __enter__(self) -> Consumer:
+    def __enter__(self) -> TensorConsumer:
         return self
 
     @contextlib.contextmanager

@@ -48,6 +48,7 @@ static const struct {
     [ERROR_COPY_FAILED] = {"copy-failed", EIO, true},
     [ERROR_READ_ONLY] = {"read-only", EROFS, true},
     [ERROR_WRONG_LAYOUT] = {"wrong-layout", EXDEV, true},
+    [ERROR_READERS_UNKNOWN] = {"readers-unknown", ENODATA, true},
     [ERROR_PEER_LOST] = {"peer-lost", EOWNERDEAD, true},
     [ERROR_CHANNEL_CLOSED] = {"channel-closed", EPIPE, true},
     [ERROR_REFUSED] = {"refused", EREMOTEIO, true},

@@ -49,6 +49,7 @@ typedef enum {
     ERROR_COPY_FAILED,
     ERROR_READ_ONLY,
     ERROR_WRONG_LAYOUT,
+    ERROR_READERS_UNKNOWN,
     ERROR_PEER_LOST,
     ERROR_CHANNEL_CLOSED,
     ERROR_REFUSED, /* A newer gdrd gave a reason that this version does not know. */

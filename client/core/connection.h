@@ -15,7 +15,8 @@ typedef struct {
     FileIdentity identity; /* of the socket */
     pid_t pid;             /* of the process that connected */
     bool is_broken;
-    unsigned spin_us; /* how long to busy-wait for a reply before sleeping */
+    bool knows_no_readers; /* The gdrd at its other end is too old for AddReader. */
+    unsigned spin_us;      /* how long to busy-wait for a reply before sleeping */
 } Connection;
 
 /* These are the values of `wait_ms` that are not a time. */

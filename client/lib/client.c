@@ -3,9 +3,6 @@
 #include "client/core/locate.h"
 #include "config.h"
 
-/* Without a limit, a request that crashes gdrd would go on crashing it for ever. */
-#define RETRIES_MAX 32
-
 const char *gdrclient_version(void) {
     return GDRD_VERSION;
 }
@@ -169,6 +166,7 @@ void gdrclient_close(gdrclient *client) {
     if (!client)
         return;
     connection_free(atomic_load(&client->idle));
+    hold_table_unref(client->hold_table);
     key_erase(&client->key);
     text_release(&client->socket_path);
     free(client);

@@ -31,6 +31,10 @@
 #include "client/core/key.h"
 #include "client/lib/errors.h"
 #include "client/lib/options.h"
+#include "client/lib/watch/hold.h"
+
+/* Without a limit, a request that crashes gdrd would go on crashing it for ever. */
+#define RETRIES_MAX 32
 
 struct gdrclient {
     Text socket_path;
@@ -38,6 +42,7 @@ struct gdrclient {
     uint64_t deadline_ms; /* for each call whose options have none; or 0 */
     pid_t pid;            /* of the process that opened it */
     _Atomic(Connection *) idle;
+    HoldTable *hold_table; /* Only watch/hold.c touches it. */
 };
 
 typedef struct {

@@ -90,6 +90,20 @@ const char *gdrclient_exports_layout(const gdrclient_exports *exports, size_t in
     return field_string(list_item(exports, index), FIELD_LAYOUT);
 }
 
+/* A gdrd of version 0.1.0 sends no count. */
+int64_t gdrclient_exports_readers(const gdrclient_exports *exports, size_t index) {
+    const json_object *export = list_item(exports, index);
+    uint64_t count = 0;
+    if (export && (!field_uint(export, FIELD_READERS, &count) ||
+                   field_is_true(export, FIELD_UNKNOWN_READERS)))
+        return GDRCLIENT_READERS_UNKNOWN;
+    return (int64_t)count;
+}
+
+uint64_t gdrclient_exports_expires_at(const gdrclient_exports *exports, size_t index) {
+    return field_uint_or(list_item(exports, index), FIELD_EXPIRES_AT, 0);
+}
+
 struct gdrclient_gpus {
     size_t count;
     DeviceNames items[];

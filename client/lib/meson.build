@@ -31,6 +31,8 @@ client_library = static_library(
     'share/lookup.c',
     'share/publish.c',
     'share/remap.c',
+    'watch/held_import.c',
+    'watch/hold.c',
     'watch/waits.c',
     'watch/watch.c',
   ),

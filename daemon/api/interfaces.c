@@ -38,7 +38,8 @@ static const Interface interfaces[] = {
  * the kind of an export, by which the library learns that it can make a copy itself. */
 static bool is_refusal(const Error *error) {
     return error->code != ERROR_NO_SUCH_EXPORT && error->code != ERROR_WAIT_TIMED_OUT &&
-           error->code != ERROR_SUPERSEDED && error->code != ERROR_WRONG_MEMORY_KIND;
+           error->code != ERROR_SUPERSEDED && error->code != ERROR_READERS_UNKNOWN &&
+           error->code != ERROR_WRONG_MEMORY_KIND;
 }
 
 static void note_failure(Call *call, const Error *error) {

@@ -94,7 +94,7 @@ static int answer_wait(Call *call, Error *error) {
     if (registry_knows_readers(registry, wait->space.name, wait->name, wait->key.generation))
         return 0;
     return error_set(
-        error, ERROR_CHECK_FAILED,
+        error, ERROR_READERS_UNKNOWN,
         "Publish new memory rather than overwrite this. Give every reader in the space "
         "libgdrclient 0.2.0 or later, and run gdrd under systemd or with --keep.",
         "gdrd cannot tell whether generation %" PRIu64 " of '%s' still has readers: it "

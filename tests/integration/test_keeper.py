@@ -34,7 +34,7 @@ def test_exports_survive_the_servers_end(start_keeper, start_agent, number):
     assert importer.holds(0, 3)
     assert (keeper.exports(), keeper.socket.stat().st_ino) == (before, inode)
     assert keeper.json("status")["service"]["survives_restart"]
-    eventually(lambda: keeper.stored_export_count() == 1, "the store has the export alone")
+    eventually(lambda: keeper.stored_count() == 2, "the store has the export and its reader")
     publisher.kill()
     eventually(lambda: keeper.stored_export_count() == 0, "the keeper has let the memory go")
 

@@ -72,7 +72,6 @@ class Keeper(Daemon):
     def exports(self):
         """Lists what must survive a restart, which is not who has imported it since."""
         unused = {"importers": [], "readers": 0, "held_by": [], "expires_at": None}
-        unused["unknown_readers"] = False
         return [export | unused for export in self.json("ls", "--all")["exports"]]
 
     def stored_count(self):

@@ -101,6 +101,9 @@ typedef enum {
 /* This timeout makes an import wait without end. */
 #define GDRCLIENT_WAIT_FOREVER (-1)
 
+/* This count of readers says that gdrd cannot tell. */
+#define GDRCLIENT_READERS_UNKNOWN (-1)
+
 /* A `stream` is a CUstream or a cudaStream_t, or this value for none. NULL is the legacy default
  * stream: that of the current context, or of the primary context of the buffer's device if no
  * context of that device is current. */
@@ -158,12 +161,12 @@ int gdrclient_options_set_socket(gdrclient_options *options, const char *path);
 int gdrclient_options_set_key(gdrclient_options *options, const void *key, size_t size);
 
 /* Makes the export of gdrclient_publish() outlast this process. In the own space of a pod, job or
- * container, it then ends with that workload. In any other space it ends after a day without an
- * import. It also makes gdrclient_alloc() allocate every page of host memory at once, so that a
+ * container, it then ends with that workload. In any other space it ends after a day without a
+ * reader. It also makes gdrclient_alloc() allocate every page of host memory at once, so that a
  * lack of room is an error before the buffer is filled. The default is false. */
 int gdrclient_options_set_persistent(gdrclient_options *options, bool persistent);
 
-/* Makes a persistent export end after this long without an import, in any space. 0 restores the
+/* Makes a persistent export end after this long without a reader, in any space. 0 restores the
  * default. With any other value, gdrclient_publish() refuses an export that is not persistent. */
 int gdrclient_options_set_idle_limit(gdrclient_options *options, uint64_t milliseconds);
 
@@ -312,7 +315,8 @@ int gdrclient_publish(gdrclient *client, gdrclient_buffer *buffer, const char *n
  * frees with gdrclient_release(). It is writable unless the options or the publisher say read-only.
  * The call tries the file descriptors first and then the fabric handles. It takes a copy only if
  * the options allow one. The buffer stays valid whatever becomes of the export, its publisher or
- * gdrd.
+ * gdrd. Until a mapping is released, remapped or put to sleep, this process is a reader of its
+ * generation.
  *
  * It fails with -ENOENT (no-such-export) if there is no such export, with -ETIMEDOUT
  * (wait-timed-out) if none came in time, and with -EINTR (interrupted) if a signal ended the wait.
@@ -391,6 +395,17 @@ int gdrclient_withdraw(gdrclient *client, const char *name, const gdrclient_opti
  */
 int gdrclient_wait(gdrclient *client, const char *name, const gdrclient_options *options,
                    gdrclient_exports **ret, gdrclient_error **error);
+
+/* Waits, for the options' timeout, until no process maps that generation of `name`, so that its
+ * publisher can overwrite the memory. Replace or withdraw the export first, or a new reader can
+ * come at any time. The publisher's own buffer does not count, but a mapping in this process does.
+ *
+ * It fails with -ETIMEDOUT (wait-timed-out) if readers remain, also without a timeout, and the
+ * message names them. It fails with -ENODATA (readers-unknown) if there may be readers that gdrd
+ * does not know, such as those with the library of version 0.1.0, and with -EINTR (interrupted) if
+ * a signal ended the wait. */
+int gdrclient_wait_for_no_readers(gdrclient *client, const char *name, uint64_t generation,
+                                  const gdrclient_options *options, gdrclient_error **error);
 
 /* Begins to watch the exports whose names begin with `prefix`, which may be empty, and gives a
  * watch that the caller frees with gdrclient_watch_close(). A watch outlives its client. It is for
@@ -756,6 +771,15 @@ bool gdrclient_exports_is_read_only(const gdrclient_exports *exports, size_t ind
 /* Returns the export's layout label, or NULL if it has none. The library has had this call since
  * version 0.2.0. */
 const char *gdrclient_exports_layout(const gdrclient_exports *exports, size_t index);
+
+/* Returns how many processes map the export, or GDRCLIENT_READERS_UNKNOWN. The library has had this
+ * call since version 0.2.0. */
+int64_t gdrclient_exports_readers(const gdrclient_exports *exports, size_t index);
+
+/* Returns when the export ends unless it is used before, in Unix seconds. It returns 0 if the
+ * export has a reader or no idle limit, or if gdrd is older than 0.2.0. The library has had this
+ * call since version 0.2.0. */
+uint64_t gdrclient_exports_expires_at(const gdrclient_exports *exports, size_t index);
 
 /* The list of routes */
 

@@ -87,6 +87,7 @@ void gdrclient_release(gdrclient_buffer *buffer) {
     attachment_free(atomic_load(&buffer->attachment));
     buffer->kind->release(buffer);
     buffer_drop_chunks(buffer);
+    hold_release(&buffer->hold);
     free(buffer->layout);
     text_release(&buffer->note);
     if (buffer->metadata)

@@ -12,6 +12,7 @@
 #include "client/core/devices.h"
 #include "client/core/route.h"
 #include "client/lib/errors.h"
+#include "client/lib/watch/hold.h"
 #include "common/text.h"
 #include "proto/types/wire_limits.h"
 
@@ -83,6 +84,7 @@ struct gdrclient_buffer {
     atomic_bool is_changing; /* while a thread remaps it or puts it to sleep */
     _Atomic(void *) stream;  /* that its release waits for; see ordering.h */
     HeldChunks chunks;
+    Hold hold;                  /* on `mapped_generation`, for as long as its memory is mapped */
     uint64_t mapped_generation; /* unlike `generation`, a copy does not change it */
     char *layout;               /* the publisher's label, or NULL */
     Text note;

@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-#include "client/lib/waiting.h"
+#include "client/lib/watch/held_import.h"
 #include "common/clock.h"
 #include "common/hex.h"
 #include "proto/io.gdrd.broker.h"
@@ -18,8 +18,8 @@ static int look_up(Lookup *lookup, const gdrclient_options *options, Error *erro
     writer_string(&request, FIELD_NAME, lookup->name);
     if (options->newer_than > 0)
         writer_uint(&request, FIELD_NEWER_THAN, options->newer_than);
-    return operation_call_waiting(lookup->operation, &request, options->timeout_ms, &lookup->reply,
-                                  error);
+    return operation_import_with_hold(lookup->operation, &request, options->timeout_ms,
+                                      &lookup->hold, &lookup->reply, error);
 }
 
 static int choose_kind(const json_object *export, int device, const MemoryKind **ret,
@@ -90,6 +90,7 @@ int lookup_make(Lookup *lookup, Operation *operation, const char *name, int devi
 
 void lookup_release(Lookup *lookup) {
     message_release(&lookup->reply);
+    hold_release(&lookup->hold);
 }
 
 int lookup_describe(Lookup *lookup, gdrclient_buffer *buffer, Error *error) {
@@ -209,6 +210,7 @@ int lookup_map(Lookup *lookup, gdrclient_route route, gdrclient_buffer **ret,
         *refusal = buffer->gpu.refusal;
         return r;
     }
+    buffer->hold = hold_move(&lookup->hold);
     *ret = MOVE(buffer);
     return 0;
 }

@@ -11,6 +11,7 @@ typedef struct {
     uint64_t wait_ends_at;     /* or 0 if the import has no timeout */
     Message reply;             /* of Import, with the first chunks */
     const json_object *export; /* within `reply` */
+    Hold hold;                 /* until a buffer has mapped the export, and takes it over */
     const MemoryKind *kind;
     GpuUuid gpu; /* that holds the memory */
     int device;  /* to map on: an ordinal or GDRCLIENT_HOST, never GDRCLIENT_ANYWHERE */

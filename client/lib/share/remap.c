@@ -92,6 +92,7 @@ static int stage(Operation *operation, const gdrclient_buffer *buffer, const cha
 
 static void trade_generations(gdrclient_buffer *buffer, gdrclient_buffer *staged) {
     SWAP(buffer->chunks, staged->chunks);
+    SWAP(buffer->hold, staged->hold);
     SWAP(buffer->mapped_generation, staged->mapped_generation);
     atomic_store(&buffer->generation, buffer->mapped_generation);
     if (have_same_metadata(buffer, staged))
@@ -102,6 +103,7 @@ static void trade_generations(gdrclient_buffer *buffer, gdrclient_buffer *staged
 
 static void fall_asleep(gdrclient_buffer *buffer) {
     buffer_drop_chunks(buffer);
+    hold_release(&buffer->hold);
     buffer->is_asleep = true;
 }
 

@@ -44,3 +44,24 @@ int gdrclient_wait(gdrclient *client, const char *name, const gdrclient_options 
     int r = await_export(&operation, name, options_or_defaults(options), ret, &error);
     return error_deliver(r, &error, ret_error);
 }
+
+static int await_no_readers(Operation *operation, const char *name, uint64_t generation,
+                            const gdrclient_options *options, Error *error) {
+    AUTO_REQUEST request = {0};
+    AUTO_MESSAGE reply = {0};
+    int r = begin_request(operation, &request, METHOD_BROKER_AWAIT_NO_READERS, name, error);
+    if (r < 0)
+        return r;
+    writer_uint(&request, FIELD_GENERATION, generation);
+    return operation_call_waiting(operation, &request, options->timeout_ms, &reply, error);
+}
+
+int gdrclient_wait_for_no_readers(gdrclient *client, const char *name, uint64_t generation,
+                                  const gdrclient_options *options, gdrclient_error **ret_error) {
+    if (!client)
+        return error_deliver_null_argument(ret_error);
+    Error error;
+    AUTO_OPERATION operation = operation_begin(client, options);
+    int r = await_no_readers(&operation, name, generation, options_or_defaults(options), &error);
+    return error_deliver(r, &error, ret_error);
+}

@@ -25,6 +25,7 @@ from typing import Any, ClassVar, NamedTuple
 HOST = -1
 ANYWHERE = -2
 WAIT_FOREVER = -1
+READERS_UNKNOWN = -1
 NO_STREAM = -1
 ALL_STREAMS = -2
 DESCRIPTOR_BYTES = 320
@@ -210,6 +211,7 @@ PROTOTYPES = {
     "gdrclient_withdraw": _fallible(ClientHandle, c_char_p, OptionsHandle),
     # Waiting and watching
     "gdrclient_wait": _fallible(ClientHandle, c_char_p, OptionsHandle, POINTER(ExportsHandle)),
+    "gdrclient_wait_for_no_readers": _fallible(ClientHandle, c_char_p, c_uint64, OptionsHandle),
     "gdrclient_watch_open": _fallible(ClientHandle, c_char_p, OptionsHandle, POINTER(WatchHandle)),
     "gdrclient_watch_next": _fallible(WatchHandle, OptionsHandle, POINTER(ExportsHandle)),
     "gdrclient_watch_fd": Prototype(c_int, [WatchHandle]),
@@ -285,6 +287,8 @@ PROTOTYPES = {
     "gdrclient_exports_is_persistent": Prototype(c_bool, [ExportsHandle, c_size_t]),
     "gdrclient_exports_is_read_only": Prototype(c_bool, [ExportsHandle, c_size_t]),
     "gdrclient_exports_layout": Prototype(c_char_p, [ExportsHandle, c_size_t]),
+    "gdrclient_exports_readers": Prototype(c_int64, [ExportsHandle, c_size_t]),
+    "gdrclient_exports_expires_at": Prototype(c_uint64, [ExportsHandle, c_size_t]),
     "gdrclient_try_routes": _fallible(
         ClientHandle, c_char_p, c_int, OptionsHandle, POINTER(RoutesHandle)
     ),
@@ -341,8 +345,10 @@ OPTIONAL_CALLS = {
     "gdrclient_check_with",
     "gdrclient_dlpack_destructor",
     "gdrclient_error_system_errno",
+    "gdrclient_exports_expires_at",
     "gdrclient_exports_is_read_only",
     "gdrclient_exports_layout",
+    "gdrclient_exports_readers",
     "gdrclient_list_nics_with",
     "gdrclient_list_with",
     "gdrclient_loader_copy",
@@ -355,6 +361,7 @@ OPTIONAL_CALLS = {
     "gdrclient_options_set_stream",
     "gdrclient_remap",
     "gdrclient_wait",
+    "gdrclient_wait_for_no_readers",
     "gdrclient_watch_close",
     "gdrclient_watch_fd",
     "gdrclient_watch_next",

@@ -232,6 +232,28 @@ class Client:
         )
         return listings.read_exports(handle)[0]
 
+    def wait_for_no_readers(
+        self,
+        name: str,
+        generation: int,
+        *,
+        timeout: float | None = None,
+        deadline: float | None = None,
+    ) -> None:
+        """Wait until no process maps that generation, so that its memory can be overwritten.
+
+        Replace or withdraw the export first, or a new reader can come at any time.
+        """
+        encoded = encode_string("name", name)
+        check_sizes(generation=generation)
+        keep_waiting(
+            lambda options: call_checked(
+                "gdrclient_wait_for_no_readers", self._handle, encoded, generation, options
+            ),
+            timeout,
+            self._deadline if deadline is None else deadline,
+        )
+
     def watch(self, prefix: str = "", *, deadline: float | None = None) -> Watch:
         """Begin to follow the exports whose names begin with `prefix`."""
         encoded = encode_string("prefix", prefix)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from gdrclient._abi import (
+    READERS_UNKNOWN,
     ExportsHandle,
     FindingsHandle,
     GpusHandle,
@@ -28,6 +29,9 @@ class Export:
     persistent: bool
     read_only: bool = False
     layout: str | None = None
+    # These change while the export stays the same, so they take no part in comparisons.
+    readers: int | None = field(default=None, compare=False)
+    expires_at: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -80,20 +84,29 @@ def gpus() -> list[Gpu]:
     ]
 
 
+def _read_export(handle: ExportsHandle, index: int) -> Export:
+    export = Export(
+        name=call("gdrclient_exports_name", handle, index),
+        size=call("gdrclient_exports_size", handle, index),
+        gpu=call("gdrclient_exports_gpu", handle, index),
+        generation=call("gdrclient_exports_generation", handle, index),
+        persistent=call("gdrclient_exports_is_persistent", handle, index),
+    )
+    # The library of release 0.1.0 tells no more.
+    if "gdrclient_exports_readers" not in functions():
+        return export
+    readers = call("gdrclient_exports_readers", handle, index)
+    return replace(
+        export,
+        read_only=call("gdrclient_exports_is_read_only", handle, index),
+        layout=call("gdrclient_exports_layout", handle, index),
+        readers=None if readers == READERS_UNKNOWN else readers,
+        expires_at=call("gdrclient_exports_expires_at", handle, index) or None,
+    )
+
+
 def read_exports(handle: ExportsHandle) -> list[Export]:
-    has_rules = "gdrclient_exports_layout" in functions()
-    return [
-        Export(
-            name=call("gdrclient_exports_name", handle, i),
-            size=call("gdrclient_exports_size", handle, i),
-            gpu=call("gdrclient_exports_gpu", handle, i),
-            generation=call("gdrclient_exports_generation", handle, i),
-            persistent=call("gdrclient_exports_is_persistent", handle, i),
-            read_only=has_rules and call("gdrclient_exports_is_read_only", handle, i),
-            layout=call("gdrclient_exports_layout", handle, i) if has_rules else None,
-        )
-        for i in range(call("gdrclient_exports_count", handle))
-    ]
+    return [_read_export(handle, i) for i in range(call("gdrclient_exports_count", handle))]
 
 
 def read_routes(handle: RoutesHandle) -> list[RouteTrial]:

@@ -30,6 +30,7 @@ static const struct {
     {ERROR_COPY_REFUSED, "io.gdrd.broker.CopyRefused", ""},
     {ERROR_COPY_FAILED, "io.gdrd.broker.CopyFailed", ""},
     {ERROR_READ_ONLY, "io.gdrd.broker.ReadOnly", ""},
+    {ERROR_READERS_UNKNOWN, "io.gdrd.broker.ReadersUnknown", ""},
 };
 
 static int read_reply(const char *text, Error *error) {

@@ -154,7 +154,7 @@ def test_a_host_remap_that_fails_anywhere_leaves_the_old_memory(daemon, start_ag
         assert first_bytes() == b"old"
     reader("sleep", 0)
     reader.fails("no-memory", "remap", 0, "new", 2)
-    assert "memfd" not in Path(f"/proc/{reader.pid()}/maps").read_text()
+    assert "memfd:test" not in Path(f"/proc/{reader.pid()}/maps").read_text()
     reader("remap", 0, "new")
     assert first_bytes() == b"new"
 

@@ -74,9 +74,9 @@ workloads += [
 suites = ['integration', 'gpu', 'compat']
 if get_option('fuzz')
   suites += 'fuzz'
-  foreach name : ['archive', 'calls', 'config', 'log', 'node', 'record', 'words']
+  foreach name : ['archive', 'calls', 'config', 'log', 'node', 'queue', 'record', 'words']
     workloads += executable(
-      'fuzz-' + name, 'fuzz' / name + '.c',
+      'fuzz-' + name, 'fuzz' / name + '.c', name == 'queue' ? relay_link_source : [],
       dependencies: [server_dependency, gdrctl_dependency], link_args: '-fsanitize=fuzzer',
     )
   endforeach

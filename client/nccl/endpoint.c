@@ -34,7 +34,7 @@ static void read_node(uint8_t node[static 8]) {
 }
 
 static int open_queue(Endpoint *endpoint, Writer *request, Message *reply, Error *error) {
-    int r = session_call(endpoint->session, request, -1, reply, error);
+    int r = session_call(endpoint->session, request, NULL, reply, error);
     if (r < 0)
         return r;
     uint64_t number = field_uint_or(reply_parameters(reply), FIELD_QUEUE, RELAY_QUEUES_MAX);
@@ -148,7 +148,7 @@ void endpoint_close(Endpoint *endpoint) {
         session_begin_request(&request, VALUE_REQUEST_CLOSE);
         writer_uint(&request, FIELD_QUEUE, (uint64_t)(endpoint->queue - endpoint->session->queues));
         Error ignored;
-        (void)session_call(endpoint->session, &request, -1, NULL, &ignored);
+        (void)session_call(endpoint->session, &request, NULL, NULL, &ignored);
     }
     session_unref(endpoint->session);
     free(endpoint);
@@ -233,9 +233,9 @@ Request *endpoint_post(Endpoint *endpoint, void *data, size_t size, const Memory
         post.size = endpoint->is_sender ? size : u64_min(size, memory->size - offset);
         post.region = memory->region;
         if (memory->shadow && !endpoint->is_sender)
-            request->shadow = memory->shadow + offset;
+            request->shadow = (char *)memory->shadow + offset;
         else if (memory->shadow && size <= memory->size - offset)
-            memcpy(memory->shadow + offset, data, size);
+            memcpy((char *)memory->shadow + offset, data, size);
     }
     queue->posts[slot] = post;
     atomic_store(&queue->posted, request->number);

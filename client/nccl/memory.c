@@ -1,6 +1,5 @@
 #include "client/nccl/memory.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 
 #include "proto/formats/relay.h"
@@ -16,19 +15,6 @@ static void memory_free(Memory *memory) {
     if (memory->handle)
         memory->session->cuda->cuMemRelease(memory->handle);
     free(memory);
-}
-
-static int make_shadow(Memory *memory, int *ret_fd, Error *error) {
-    *ret_fd = memfd_create("gdrd-nccl-shadow", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    /* Allocating the pages here charges them to this container, and not to gdrd. */
-    if (*ret_fd < 0 || fallocate(*ret_fd, 0, 0, (off_t)memory->size) < 0 ||
-        fcntl(*ret_fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
-        return error_set_errno(error, errno, "allocate host memory to share with the relay");
-    void *shadow = mmap(NULL, memory->size, PROT_READ | PROT_WRITE, MAP_SHARED, *ret_fd, 0);
-    if (shadow == MAP_FAILED)
-        return error_set_errno(error, errno, "map host memory to share with the relay");
-    memory->shadow = shadow;
-    return 0;
 }
 
 /* Widens `memory` to the allocation that it lies in. */
@@ -74,8 +60,9 @@ static Memory *find_registered(const Memory *wanted) {
 
 static int send_to_relay(Memory *memory, bool is_host, Error *error) {
     AUTO_CLOSE int fd = -1;
-    int r = is_host ? make_shadow(memory, &fd, error)
-                    : session_export(memory->session, memory->handle, &fd, error);
+    int r = is_host
+                ? make_shared_memory("gdrd-nccl-shadow", memory->size, &fd, &memory->shadow, error)
+                : session_export(memory->session, memory->handle, &fd, error);
     if (r < 0)
         return r;
     AUTO_WRITER request = {0};
@@ -83,7 +70,7 @@ static int send_to_relay(Memory *memory, bool is_host, Error *error) {
     writer_uint(&request, FIELD_SIZE, memory->size);
     writer_bool(&request, FIELD_HOST, is_host);
     AUTO_MESSAGE reply = {0};
-    r = session_call(memory->session, &request, fd, &reply, error);
+    r = session_call(memory->session, &request, &(FdList){{fd}, 1}, &reply, error);
     if (r < 0)
         return r;
     if (!field_uint(reply_parameters(&reply), FIELD_REGION, &memory->region))
@@ -129,7 +116,7 @@ void memory_deregister(Memory *memory) {
     session_begin_request(&request, VALUE_REQUEST_DEREGISTER);
     writer_uint(&request, FIELD_REGION, memory->region);
     Error ignored;
-    (void)session_call(session, &request, -1, NULL, &ignored);
+    (void)session_call(session, &request, NULL, NULL, &ignored);
     LIST_REMOVE(memory, entry);
     memory_free(memory);
     session_unref(session);

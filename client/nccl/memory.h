@@ -18,7 +18,7 @@ struct Memory {
     size_t size;
     uint64_t region;   /* the relay's number for it */
     CudaHandle handle; /* of GPU memory */
-    char *shadow;      /* of host memory; otherwise NULL */
+    void *shadow;      /* of host memory; otherwise NULL */
 };
 
 int memory_register(Session *session, void *data, size_t size, bool is_host, Memory **ret,

@@ -67,15 +67,15 @@ void session_begin_request(Writer *request, const char *kind) {
     writer_string(request, FIELD_REQUEST, kind);
 }
 
-int session_call(Session *session, Writer *request, int fd, Message *ret, Error *error) {
+int session_call(Session *session, Writer *request, const FdList *fds, Message *ret, Error *error) {
     Connection *connection = session->connection;
     if (connection->is_broken)
         return error_set_relay_lost(error);
     writer_end_object(request);
     AUTO_MESSAGE unwanted = {0};
     Deadline deadline = deadline_start(0);
-    int r = connection_call(connection, request, &(FdList){{fd}, fd >= 0}, WAIT_NOT, &deadline,
-                            ret ? ret : &unwanted, error);
+    int r = connection_call(connection, request, fds, WAIT_NOT, &deadline, ret ? ret : &unwanted,
+                            error);
     if (r == 0 || !connection->is_broken)
         return r;
     /* This makes sure that the relay and the other ranks give up on this one too. */
@@ -91,6 +91,18 @@ int session_export(const Session *session, CudaHandle handle, int *ret_fd, Error
     if (result != CUDA_OK)
         return cuda_set_error(session->cuda, result, "export GPU memory to the relay", error);
     fcntl(*ret_fd, F_SETFD, FD_CLOEXEC);
+    return 0;
+}
+
+/* Writing every page charges it to this container, and not to gdrd. */
+int make_shared_memory(const char *name, size_t size, int *ret_fd, void **ret, Error *error) {
+    *ret_fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (*ret_fd < 0 || fallocate(*ret_fd, 0, 0, (off_t)size) < 0)
+        return error_set_errno(error, errno, "allocate host memory to share with the relay");
+    void *address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, *ret_fd, 0);
+    if (address == MAP_FAILED)
+        return error_set_errno(error, errno, "map host memory to share with the relay");
+    *ret = memset(address, 0, size);
     return 0;
 }
 
@@ -154,23 +166,25 @@ static int greet_relay(Session *session, Error *error) {
     int r = make_proof(session, &proof, &size, error);
     if (r < 0)
         return r;
+    AUTO_CLOSE int queues_fd = -1;
+    void *queues = NULL;
+    r = make_shared_memory("gdrd-relay-queues", RELAY_QUEUES_BYTES, &queues_fd, &queues, error);
+    if (r < 0)
+        return r;
+    session->queues = queues;
+
     AUTO_WRITER request = {0};
     session_begin_request(&request, VALUE_REQUEST_HELLO);
     writer_uint(&request, FIELD_VERSION, RELAY_PROTOCOL_VERSION);
     writer_uint(&request, FIELD_SIZE, size);
     AUTO_MESSAGE reply = {0};
-    r = session_call(session, &request, proof, &reply, error);
+    r = session_call(session, &request, &(FdList){{proof, queues_fd}, 2}, &reply, error);
     if (r < 0)
         return r;
     const char *id = field_string(reply_parameters(&reply), FIELD_RELAY);
-    if (!id || hex_decode(id, RELAY_ID_BYTES, session->relay_id) < 0 || reply.fds.count != 2)
-        return error_set_odd_reply(error, "the relay's queues");
-    void *queues =
-        mmap(NULL, RELAY_QUEUES_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, reply.fds.fds[0], 0);
-    if (queues == MAP_FAILED)
-        return error_set_errno(error, errno, "map the relay's queues");
-    session->queues = queues;
-    session->doorbell = fd_move(&reply.fds.fds[1]);
+    if (!id || hex_decode(id, RELAY_ID_BYTES, session->relay_id) < 0 || reply.fds.count != 1)
+        return error_set_odd_reply(error, "the relay's doorbell");
+    session->doorbell = fd_move(&reply.fds.fds[0]);
     return 0;
 }
 

@@ -41,11 +41,14 @@ void session_unref(Session *session);
 
 /* Begins a Request of formats/relay.varlink. */
 void session_begin_request(Writer *request, const char *kind);
-/* Finishes the request and sends it, with `fd` unless that is -1. `ret` may be NULL. */
-int session_call(Session *session, Writer *request, int fd, Message *ret, Error *error);
+/* Finishes the request and sends it, with `fds`. These and `ret` may be NULL. */
+int session_call(Session *session, Writer *request, const FdList *fds, Message *ret, Error *error);
 /* Whether the relay has ended. This takes a system call. */
 bool session_is_lost(const Session *session);
 int error_set_relay_lost(Error *error);
 
 /* Exports an allocation as a descriptor that is closed on exec. */
 int session_export(const Session *session, CudaHandle handle, int *ret_fd, Error *error);
+/* Makes and maps host memory in the form that the relay takes. The caller closes `*ret_fd` even
+ * after a failure. */
+int make_shared_memory(const char *name, size_t size, int *ret_fd, void **ret, Error *error);

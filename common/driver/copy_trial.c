@@ -192,6 +192,9 @@ static CudaResult time_beside_kernels(Side *from, Side *to, uint64_t *times_us, 
         CUDA_TRY(start_spinning(*side));
     CUDA_TRY(time_copies(from, to, times_us));
     *ret_ran_out = from->flags->state != STATE_SPINNING;
+    /* Freeing in one context may wait for the kernel in the other. */
+    FOR_EACH (side, sides, count)
+        (*side)->flags->must_stop = 1;
     FOR_EACH (side, sides, count)
         stop_spinning(*side);
     return CUDA_OK;

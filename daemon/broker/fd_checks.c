@@ -1,12 +1,7 @@
 #include "daemon/broker/fd_checks.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <sys/stat.h>
-
-#ifndef F_SEAL_FUTURE_WRITE
-#define F_SEAL_FUTURE_WRITE 0x0010
-#endif
 
 #define FIXED_SIZE_SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 #define SHM_FILE_BYTES_MAX MIB

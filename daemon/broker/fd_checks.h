@@ -6,9 +6,14 @@
  * mapping. Nothing here can block, whatever file a client sends. */
 #pragma once
 
+#include <fcntl.h>
 #include <sys/types.h>
 
 #include "common/error.h"
+
+#ifndef F_SEAL_FUTURE_WRITE
+#define F_SEAL_FUTURE_WRITE 0x0010
+#endif
 
 /* Whether a file of this type and device number is /dev/nvidiactl. Any other of the driver's nodes,
  * such as /dev/nvidia0, would give the importer a whole GPU. */

@@ -1,11 +1,11 @@
 #include "daemon/relay/rank.h"
 
-#include <fcntl.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 
 #include "daemon/loop/closer.h"
+#include "daemon/relay/host_memory.h"
 #include "proto/formats/relay.h"
 
 #define REQUEST_BYTES_MAX_OF_RANK KIB
@@ -88,27 +88,19 @@ void rank_free(Rank *rank) {
     free(rank);
 }
 
-/* The seals keep the rank from shrinking the file, which would crash the relay. */
-static int make_queues(Rank *rank, int *ret_fd, Error *error) {
-    AUTO_CLOSE int fd = memfd_create("gdrd-relay-queues", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (fd < 0 || ftruncate(fd, RELAY_QUEUES_BYTES) < 0 ||
-        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
-        return error_set_errno(error, errno, "make a rank's queues");
-    void *queues = mmap(NULL, RELAY_QUEUES_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (queues == MAP_FAILED)
-        return error_set_errno(error, errno, "map a rank's queues");
+static int open_queues(Rank *rank, int fd, Error *error) {
+    void *queues = NULL;
+    int r = host_memory_map(fd, RELAY_QUEUES_BYTES, &queues, error);
+    if (r < 0)
+        return r;
     rank->queues = queues;
     rank->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (rank->doorbell < 0)
         return error_set_errno(error, errno, "make a rank's doorbell");
-    int r = engine_watch_doorbell(rank->gpu->engine, rank->doorbell, error);
-    if (r < 0)
-        return r;
-    *ret_fd = fd_move(&fd);
-    return 0;
+    return engine_watch_doorbell(rank->gpu->engine, rank->doorbell, error);
 }
 
-int rank_start(Rank *rank, int proof, uint64_t size, int *ret_queues, Error *error) {
+int rank_start(Rank *rank, int proof, uint64_t size, int queues, Error *error) {
     Gpu *gpu = NULL;
     int r = gpus_find(&rank->relay->gpus, field_string(rank->admission, FIELD_GPU), &gpu, error);
     if (r < 0)
@@ -123,7 +115,7 @@ int rank_start(Rank *rank, int proof, uint64_t size, int *ret_queues, Error *err
     if (r < 0)
         return r;
     rank->gpu = gpu;
-    r = make_queues(rank, ret_queues, error);
+    r = open_queues(rank, queues, error);
     if (r < 0)
         stop(rank);
     return r;

@@ -53,8 +53,8 @@ Rank *rank_new(Relay *relay, json_object *admission, int socket);
 void rank_free(Rank *rank);
 
 /* `proof` is an allocation of `size` bytes on the rank's GPU. Without it, any workload could make
- * the relay take memory on the GPUs of others. This gives the descriptor of the rank's queues. */
-int rank_start(Rank *rank, int proof, uint64_t size, int *ret_queues, Error *error);
+ * the relay take memory on the GPUs of others. Both descriptors are borrowed. */
+int rank_start(Rank *rank, int proof, uint64_t size, int queues, Error *error);
 int rank_listen(Rank *rank, End **ret, Error *error);
 /* Appends a description of the route to `route_text`. */
 int rank_connect(Rank *rank, const uint8_t token[static RELAY_TOKEN_BYTES], End **ret,

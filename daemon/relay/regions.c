@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "daemon/broker/fd_checks.h"
+#include "daemon/relay/host_memory.h"
 
 static const Cuda *cuda_of(const Regions *regions) {
     return &regions->gpu->worker->cuda;
@@ -54,20 +55,18 @@ static int map_on_gpu(Regions *regions, int fd, Region *region, Error *error) {
     return r;
 }
 
-/* The size is limited because a page that the relay touches first counts as gdrd's memory. */
+/* The size is limited because the relay's page tables count as gdrd's memory. */
 static int map_on_host(Regions *regions, int fd, Region *region, Error *error) {
-    int r = fd_check_host_chunk(fd, region->size, error);
-    if (r < 0)
-        return r;
     if (region->size > RELAY_HOST_BYTES_MAX - regions->host_bytes)
         return error_set(error, ERROR_LIMIT_REACHED,
                          "Set NCCL_NET_GDR_LEVEL=SYS, lower NCCL_BUFFSIZE, or use fewer "
                          "communicators.",
                          "a rank can register at most %d MiB of host memory with the relay",
                          (int)(RELAY_HOST_BYTES_MAX / MIB));
-    void *address = mmap(NULL, region->size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (address == MAP_FAILED)
-        return error_set_errno(error, errno, "map host memory in the relay");
+    void *address = NULL;
+    int r = host_memory_map(fd, region->size, &address, error);
+    if (r < 0)
+        return r;
     region->address = (uintptr_t)address;
     regions->host_bytes += region->size;
     return 0;
@@ -75,6 +74,9 @@ static int map_on_host(Regions *regions, int fd, Region *region, Error *error) {
 
 int regions_add(Regions *regions, int fd, uint64_t size, bool is_host, uint64_t *ret,
                 Error *error) {
+    if (size == 0)
+        return error_set(error, ERROR_BAD_MESSAGE, "Use the plugin of the host's release of gdrd.",
+                         "gdrd's relay was given memory without a size");
     uint64_t number = 0;
     while (number < RELAY_REGIONS_MAX && regions->items[number].size != 0)
         number++;

@@ -1,8 +1,8 @@
 /* The memory that one rank has registered with the relay.
  *
- * A region is a whole allocation on the rank's GPU, or a sealed memfd. The relay maps it and closes
- * the descriptor. The driver or the kernel confirms the size, so a range within a region is always
- * memory that the rank itself has handed over. */
+ * A region is a whole allocation on the rank's GPU, or a memfd (host_memory.h). The relay maps it
+ * and closes the descriptor. The driver or the kernel confirms the size, so a range within a region
+ * is always memory that the rank itself has handed over. */
 #pragma once
 
 #include "daemon/relay/gpus.h"

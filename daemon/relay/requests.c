@@ -4,6 +4,7 @@
 
 #include "common/hex.h"
 #include "daemon/broker/fd_checks.h"
+#include "daemon/relay/host_memory.h"
 #include "proto/formats/relay.h"
 #include "proto/varlink/error_reply.h"
 
@@ -12,13 +13,11 @@ typedef struct {
     Message request;
     Writer reply;
     FdList reply_fds;
-    int queues_fd;
 } Exchange;
 
 static void exchange_release(Exchange *exchange) {
     message_release(&exchange->request);
     writer_release(&exchange->reply);
-    fd_close(&exchange->queues_fd);
 }
 
 static int refuse_request(Error *error) {
@@ -28,14 +27,19 @@ static int refuse_request(Error *error) {
 
 /* Takes the descriptor only if it is of a kind whose close() cannot block. The caller then closes
  * it before the reply, so that it keeps no memory alive afterwards. */
-static int take_memory(Message *request, int *ret_fd, uint64_t *ret_size, Error *error) {
-    if (request->fds.count != 1 || !field_uint(request->json, FIELD_SIZE, ret_size))
+static int take_memory(Message *request, size_t index, int *ret_fd, Error *error) {
+    if (index >= request->fds.count)
         return refuse_request(error);
-    int r = fd_check_chunk(request->fds.fds[0], error);
+    int *fd = &request->fds.fds[index];
+    int r = is_file_in_memory(*fd) ? 0 : fd_check_chunk(*fd, error);
     if (r < 0)
         return r;
-    *ret_fd = fd_move(&request->fds.fds[0]);
+    *ret_fd = fd_move(fd);
     return 0;
+}
+
+static uint64_t claimed_size(const Exchange *exchange) {
+    return field_uint_or(exchange->request.json, FIELD_SIZE, 0);
 }
 
 static int handle_hello(Exchange *exchange, Error *error) {
@@ -52,15 +56,16 @@ static int handle_hello(Exchange *exchange, Error *error) {
         return error_set(error, ERROR_COPY_REFUSED, failure->remedy,
                          "gdrd's relay cannot start: %s", failure->message);
     AUTO_CLOSE int proof = -1;
-    uint64_t size = 0;
-    int r = take_memory(&exchange->request, &proof, &size, error);
-    if (r < 0)
-        return r;
-    r = rank_start(rank, proof, size, &exchange->queues_fd, error);
+    AUTO_CLOSE int queues = -1;
+    int r = take_memory(&exchange->request, 0, &proof, error);
+    if (r == 0)
+        r = take_memory(&exchange->request, 1, &queues, error);
+    if (r == 0)
+        r = rank_start(rank, proof, claimed_size(exchange), queues, error);
     if (r < 0)
         return r;
     writer_hex(&exchange->reply, FIELD_RELAY, rank->relay->id, RELAY_ID_BYTES);
-    exchange->reply_fds = (FdList){{exchange->queues_fd, rank->doorbell}, 2};
+    exchange->reply_fds = (FdList){{rank->doorbell}, 1};
     return 0;
 }
 
@@ -91,13 +96,12 @@ static int handle_connect(Exchange *exchange, Error *error) {
 
 static int handle_register(Exchange *exchange, Error *error) {
     AUTO_CLOSE int fd = -1;
-    uint64_t size = 0;
-    int r = take_memory(&exchange->request, &fd, &size, error);
+    int r = take_memory(&exchange->request, 0, &fd, error);
     if (r < 0)
         return r;
     uint64_t region = 0;
     bool is_host = field_is_true(exchange->request.json, FIELD_HOST);
-    r = regions_add(&exchange->rank->regions, fd, size, is_host, &region, error);
+    r = regions_add(&exchange->rank->regions, fd, claimed_size(exchange), is_host, &region, error);
     if (r < 0)
         return r;
     writer_uint(&exchange->reply, FIELD_REGION, region);
@@ -136,7 +140,7 @@ static bool has_unwanted_fds(const Message *request) {
 /* Returns whether the rank may stay. One that sends ahead, does not read its replies or sends stray
  * descriptors may not, so the relay never holds or waits for anything on a rank's account. */
 static bool answer_one(Rank *rank) {
-    AUTO(exchange_release) Exchange exchange = {.rank = rank, .queues_fd = -1};
+    AUTO(exchange_release) Exchange exchange = {.rank = rank};
     Error error;
     int r = stream_receive(&rank->stream, &exchange.request, &error);
     if (r < 0)

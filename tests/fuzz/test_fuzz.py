@@ -2,11 +2,12 @@
 
 import json
 import os
+import struct
 import subprocess
 
 import pytest
 
-from support import BUILD, SOURCE, clean_environment
+from support import BUILD, MIB, SOURCE, clean_environment
 from support.nodes import Node
 from support.programs import gdrctl
 from support.varlink import publish_request
@@ -95,6 +96,23 @@ def node_seeds(root):
     return [f"{path.relative_to(root)}\n".encode() + path.read_bytes() for path in files]
 
 
+def queue_seeds(root):
+    """Each seed sends one message from the end of a region. Its length decides on the route."""
+    post, register, take, complete = 0, 2, 3, 4
+
+    def step(kind, rank=0, is_host=False, offset=0, size=0):
+        return struct.pack("BBHI3Q", kind, rank, 0, is_host, 0, offset, size)
+
+    return [
+        b"".join(step(register, rank, is_host, size=32 * MIB) for rank in (0, 1))
+        + b"".join(step(post, rank, offset=32 * MIB - size, size=size) for rank in (0, 1))
+        + (step(take) + step(complete)) * 3
+        + bytes(is_direct)
+        for size in (0, 1, MIB + 1, 8 * MIB + 1)
+        for is_host, is_direct in ((False, False), (False, True), (True, True))
+    ]
+
+
 def calls_seeds(root):
     publishing = ("broker.Publish", publish_request("x", b"x") | {"metadata": {"hex": "00"}})
     environment = {"view": VIEW, "environment": {"NCCL_IB_HCA": "=mlx5_0:1,^mlx5"}}
@@ -143,7 +161,9 @@ def root(folder):
     return node.save()
 
 
-@pytest.mark.parametrize("target", ["archive", "calls", "config", "log", "node", "record", "words"])
+@pytest.mark.parametrize(
+    "target", ["archive", "calls", "config", "log", "node", "queue", "record", "words"]
+)
 def test_no_input_breaks_it(target, root, folder):
     corpus = folder / "corpus"
     corpus.mkdir()

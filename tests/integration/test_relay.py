@@ -1,6 +1,8 @@
 """NCCL's plugin and the relay, on stand-in GPUs of which each rank can open only its own."""
 
+import fcntl
 import json
+import mmap
 import os
 import signal
 import socket
@@ -26,6 +28,7 @@ from support.varlink import memfd
 
 GPUS = [f"GPU-{c * 8}-0000-4000-8000-{c * 12}" for c in "abcd"]
 KEY = "k" * 32
+QUEUES_BYTES = 1024 * 384
 # Around each size at which the relay changes its way of copying.
 SIZES = (0, 1, 2, 3, 4097, 32767, 32768, MIB, MIB + 1, 2 * MIB - 2)
 
@@ -363,24 +366,62 @@ def test_each_workload_pays_for_its_own_ranks(start_daemon, configure, start_ran
         other.call("io.gdrd.broker.JoinRelay", gpu=GPUS[0])
 
 
-@pytest.mark.parametrize(
-    ("request_", "has_fd", "cause"),
-    [
-        ({"request": "listen"}, False, "does not understand"),
-        ({"request": "hello", "version": 99}, False, "version 99"),
-        ({"request": "hello", "version": 1, "size": 2 * MIB}, False, "does not understand"),
-        ({"request": "hello", "version": 1, "size": 2 * MIB}, True, "does not take"),
-    ],
-)
-def test_the_relay_serves_nobody_without_proof_of_a_gpu(daemon, request_, has_fd, cause):
+@pytest.fixture
+def ask_relay(cleanup, daemon):
+    """Speaks to the relay without the plugin. The function returns the text of the reply."""
     with daemon.connect() as connection:
         connection.call("io.gdrd.broker.JoinRelay", gpu=GPUS[0])
-        with socket.socket(fileno=os.dup(connection.received_fds[0])) as relay:
-            relay.settimeout(60)
-            fds = [memfd(size=2 * MIB)] if has_fd else []
-            socket.send_fds(relay, [json.dumps(request_).encode() + b"\0"], fds)
-            assert cause in relay.recv(4096).decode()
-            list(map(os.close, fds))
+        relay = cleanup.enter_context(socket.socket(fileno=os.dup(connection.received_fds[0])))
+    relay.settimeout(60)
+
+    def ask(request, *fds, **fields):
+        for fd in fds:
+            cleanup.callback(os.close, fd)
+        socket.send_fds(relay, [json.dumps(fields | {"request": request}).encode() + b"\0"], fds)
+        return relay.recv(4096).decode()
+
+    return ask
+
+
+def queues():
+    return memfd(bytes(QUEUES_BYTES), seals=0)
+
+
+def test_the_relay_serves_nobody_without_proof_of_a_gpu(ask_relay):
+    assert "does not understand" in ask_relay("listen")
+    assert "version 99" in ask_relay("hello", version=99)
+    assert "does not understand" in ask_relay("hello", version=1, size=2 * MIB)
+    no_proof = memfd(size=2 * MIB)
+    assert "does not take" in ask_relay("hello", no_proof, queues(), version=1, size=2 * MIB)
+
+
+def test_a_rank_pays_for_the_host_memory_that_it_shares(daemon, start_agent, ask_relay):
+    start_agent().share("proof", 0, 2 * MIB)
+    with daemon.connect() as connection:
+        connection.call("io.gdrd.broker.Import", name="proof")
+        proofs = [os.dup(connection.received_fds[0]) for _ in range(2)]
+    hello = {"version": 1, "size": 2 * MIB}
+    holes = memfd(size=QUEUES_BYTES, seals=0)
+    assert "without holes" in ask_relay("hello", proofs[0], holes, **hello)
+    assert "error" not in ask_relay("hello", proofs[1], queues(), **hello)
+
+    for fd in (
+        memfd(bytes(MIB // 2), size=MIB, seals=0),
+        memfd(bytes(MIB // 2), seals=0),
+        memfd(bytes(MIB), seals=fcntl.F_SEAL_SEAL),
+    ):
+        assert "without holes" in ask_relay("register", fd, host=True, size=MIB)
+    assert "without a size" in ask_relay("register", memfd(seals=0), host=True)
+    with mmap.mmap(fd := memfd(bytes(MIB), seals=0), MIB) as mapping:
+        assert '"region"' in ask_relay("register", fd, host=True, size=MIB)
+        for make_hole in lambda: mapping.madvise(mmap.MADV_REMOVE), lambda: os.ftruncate(fd, 0):
+            with pytest.raises(PermissionError):
+                make_hole()
+
+
+def test_only_gdrds_user_can_admit_ranks(daemon, pair):
+    link(*pair)
+    assert Path(f"{daemon.admin_socket}.relay").stat().st_mode & 0o077 == 0
 
 
 def test_a_replaced_pod_waits_for_its_relay(folder, cleanup, start_daemon, start_rank):

@@ -161,9 +161,6 @@ static int loader_copy(gdrclient_loader *loader, int fd, uint64_t file_offset, s
     r = buffer_check_access(buffer, true, error);
     if (r < 0)
         return r;
-    r = buffer_check_access(buffer, true, error);
-    if (r < 0)
-        return r;
     char *to = (char *)gdrclient_buffer_address(buffer) + buffer_offset;
     if (buffer->device == GDRCLIENT_HOST)
         return read_range(fd, file_offset, to, size, error);

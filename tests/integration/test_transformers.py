@@ -125,10 +125,10 @@ def test_a_description_cannot_name_code(run):
         shared.publish("good", make("llava"))
         state, client = gdrclient.torch.attach("good"), gdrclient.Client()
         good = json.loads(state.buffer.metadata)
-        rows = good["tensors"]
+        rows, description = good["tensors"], state.metadata["transformers"]
 
         def forge(tensors=rows, **changes):
-            forged = good | {"tensors": tensors, "transformers": good["transformers"] | changes}
+            forged = good | {"tensors": tensors, "metadata": {"transformers": description | changes}}
             buffer = client.alloc(state.buffer.size, gdrclient.HOST)
             client.publish("m", buffer, metadata=json.dumps(forged).encode())
             return "m"
@@ -148,7 +148,7 @@ def test_a_description_cannot_name_code(run):
         ):
             assert failure(shared.attach, forge(**changes)).code == "bad-model", changes
 
-        config = json.loads(good["transformers"]["config"])
+        config = json.loads(description["config"])
         for part in (config, config["text_config"]):
             part |= {"auto_map": {"AutoModel": "owner/name--code.Model"}, "trust_remote_code": True}
             part |= dict.fromkeys(["attn_implementation", "_attn_implementation"], "owner/kernel")

@@ -1,7 +1,7 @@
 """Shares whole models of Hugging Face transformers.
 
 A model is published as a state dict of all its tensors, with a description of its class and
-configuration in its index. _skeleton.py makes that description, and the model from it.
+configuration as its metadata. _skeleton.py makes that description, and the model from it.
 docs/serving.md has the recipes.
 """
 
@@ -9,52 +9,21 @@ from __future__ import annotations
 
 import errno
 import gc
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from transformers import PreTrainedModel
 
 import gdrclient.torch
-from gdrclient import _skeleton, index
+from gdrclient import _skeleton
 from gdrclient._library import Error, invalid_argument
 from gdrclient._load_lock import load_lock
 from gdrclient.client import Client
 from gdrclient.listings import gpus
 from gdrclient.torch import StateDict
 
-_INDEX_KEY = "transformers"
-
-
-def _copy(tensors: Mapping[str, torch.Tensor], device: Any, client: Client) -> StateDict:
-    if device is None:
-        device = next((tensor.device for tensor in tensors.values() if tensor.is_cuda), "cpu")
-    # PyTorch's cache may hold the memory that the copy needs.
-    torch.cuda.empty_cache()
-    copies = gdrclient.torch.allocate(tensors, device, client=client)
-    # The model's own weights may still be being written, on any stream.
-    for gpu in {tensor.device for tensor in tensors.values() if tensor.is_cuda}:
-        torch.cuda.synchronize(gpu)
-    for name, tensor in tensors.items():
-        copies[name].copy_(tensor.detach())
-    copies.buffer.synchronize()
-    return copies
-
-
-def _make_index(copies: StateDict, fingerprint: str | None, description: Any) -> bytes:
-    entries = [
-        index.Entry(
-            name,
-            str(tensor.dtype).removeprefix("torch."),
-            tensor.data_ptr() - copies.buffer.address if tensor.numel() else 0,
-            [*tensor.shape],
-            [*tensor.stride()],
-        )
-        for name, tensor in copies.items()
-    ]
-    contents = json.loads(index.encode(entries, fingerprint))
-    return json.dumps(contents | {_INDEX_KEY: description}).encode()
+_METADATA_KEY = "transformers"
 
 
 def publish(
@@ -72,22 +41,25 @@ def publish(
     The copy goes on `device`, or else where the model is. The model keeps its own weights.
     """
     description, tensors = _skeleton.describe(model)
-    client = client or Client()
-    copies = _copy(tensors, device, client)
-    return client.publish(
+    shared = gdrclient.torch.publish(
         name,
-        copies.buffer,
-        metadata=_make_index(copies, fingerprint, description),
+        tensors,
+        device=device,
+        copy=True,
+        fingerprint=fingerprint,
+        metadata={_METADATA_KEY: description},
         read_only=True,
         persistent=persistent,
         idle_limit=idle_limit,
+        client=client,
     )
+    return shared.buffer.generation
 
 
 def _assemble(
     name: str, state: StateDict, model_class: type[PreTrainedModel] | None
 ) -> PreTrainedModel:
-    description = json.loads(state.buffer.metadata).get(_INDEX_KEY)
+    description = state.metadata.get(_METADATA_KEY) if isinstance(state.metadata, dict) else None
     if description is None:
         raise Error(
             errno.EBADMSG,

@@ -69,6 +69,19 @@ def test_a_cast_changes_only_wide_floats(run):
     """)
 
 
+def test_small_tensors_of_every_dtype_are_copied(run):
+    run("""
+        from gdrclient.dtypes import DTYPES
+        data = torch.tensor([1, 0] * 16, dtype=torch.uint8)
+        state = {name: data.view(getattr(torch, name)) for name in DTYPES if hasattr(torch, name)}
+        shared.publish("x", state)
+        assert all(tensor.view(torch.uint8).equal(data) for tensor in shared.attach("x").values())
+        number = torch.tensor([1 + 2j])
+        lazy = shared.publish("x", {"conjugate": number.conj(), "negative": number.conj().imag})
+        assert [tensor.item() for tensor in lazy.values()] == [1 - 2j, -2]
+    """)
+
+
 def test_tensors_keep_their_addresses_through_remap_and_sleep(run):
     run("""
         def publish(value, shape=(2, 3), **options):

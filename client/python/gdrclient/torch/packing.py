@@ -16,6 +16,8 @@ Cast = Union[torch.dtype, Mapping[str, torch.dtype], None]
 
 _SMALL_ELEMENTS = 1 << 22
 _BATCH_TENSORS = 128
+# PyTorch's fused copy has no kernel for some of the rarer dtypes.
+_BATCH_DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 
 
 def choose_ordinal(state: Mapping[str, torch.Tensor], device: Any) -> int:
@@ -107,6 +109,12 @@ def check_values(state: Mapping[str, torch.Tensor]) -> None:
             )
 
 
+def _can_be_batched(tensor: torch.Tensor) -> bool:
+    is_small = tensor.is_cuda and tensor.numel() < _SMALL_ELEMENTS
+    is_simple = tensor.dtype in _BATCH_DTYPES and not tensor.is_neg()
+    return is_small and is_simple and tensor.is_contiguous()
+
+
 def copy_all(pairs: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> None:
     """Copy and cast each (target, source) on the current stream, with no temporary on one GPU.
 
@@ -116,8 +124,7 @@ def copy_all(pairs: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> None:
     batches: dict[Hashable, tuple[list[torch.Tensor], list[torch.Tensor]]] = {}
     with torch.no_grad():
         for target, source in pairs:
-            is_small = source.is_cuda and source.numel() < _SMALL_ELEMENTS
-            if not (is_small and source.is_contiguous() and target.is_contiguous()):
+            if not (_can_be_batched(source) and _can_be_batched(target)):
                 target.copy_(source)
                 continue
             kind = target.dtype, target.get_device(), source.dtype, source.get_device()

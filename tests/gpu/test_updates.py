@@ -1,6 +1,7 @@
 """A trainer updates rollout workers, which read the weights through a captured CUDA graph on a
 real GPU, and directly in host memory otherwise. Every element of a step has the same value."""
 
+import os
 import random
 import time
 
@@ -10,7 +11,8 @@ from support import MIB, eventually
 from support.pytorch import TorchScript
 
 COMMON = """
-import json, os, sys, threading, torch, gdrclient, gdrclient.torch as shared
+import json, os, sys, threading, warnings, torch, gdrclient, gdrclient.torch as shared
+warnings.simplefilter("error", RuntimeWarning)
 torch.set_num_threads(1)
 client = gdrclient.Client()
 # The trainer writes here which step it has finished sending, to show up a stale read.
@@ -24,8 +26,10 @@ def say(**facts):
 
 def usage():
     pages = int(open("/proc/self/statm").read().split()[1])
-    used = -torch.cuda.mem_get_info()[0] if DEVICE == "cuda" else 0
-    return [len(os.listdir("/proc/self/fd")), pages * os.sysconf("SC_PAGESIZE"), used]
+    on_gpu = [0, 0]
+    if DEVICE == "cuda":
+        on_gpu = [torch.cuda.memory_reserved(), -torch.cuda.mem_get_info()[0]]
+    return [len(os.listdir("/proc/self/fd")), pages * os.sysconf("SC_PAGESIZE"), *on_gpu]
 """
 TRAINER = """
 sizes = [1 << 23, 1 << 20, 5, 1 << 23] if DEVICE == "cuda" else [1 << 14, 5, 1 << 14]
@@ -125,16 +129,15 @@ def test_a_thousand_updates(start, keeper, in_place):
     shards = [name for name in keeper.names() if "-step-" in name]
     assert len(shards) == (1 if in_place else 2)
     for report in reports:
-        files, resident, on_gpu = (b - a for a, b in zip(report["before"], report["after"]))
-        assert files <= 2 and resident < 8 * MIB and on_gpu < 8 * MIB, report
+        files, resident, cached, on_gpu = (b - a for a, b in zip(report["before"], report["after"]))
+        assert files <= 2 and resident < 8 * MIB and cached == 0, report
+        # This counts the whole GPU, and so other tests too.
+        assert on_gpu < 8 * MIB or "PYTEST_XDIST_WORKER" in os.environ, report
 
 
 ENDLESS_SENDS = """
 for step in range(FIRST, 1 << 40):
-    try:
-        train_and_send(step, NUMBER)
-    except gdrclient.Error as error:
-        assert error.code in ("no-daemon", "daemon-lost"), error
+    train_and_send(step, NUMBER)
 """
 ENDLESS_READS = """
 latest = [-1, -1]
@@ -148,7 +151,7 @@ while True:
     try:
         receiver.update(0.01)
     except gdrclient.Error as error:
-        assert error.code in ("sender-lost", "wait-timed-out", "no-daemon", "daemon-lost"), error
+        assert IN_PLACE and error.code in ("sender-lost", "wait-timed-out"), error
     else:
         read()
         latest = [receiver.metadata, receiver.step]

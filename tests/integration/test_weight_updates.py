@@ -11,7 +11,7 @@ from support.python import DEFINE_FAILURE
 from support.pytorch import TorchScript, run_torch
 
 START = """
-import json, os, sys, threading, time, torch, gdrclient, gdrclient.torch as shared
+import json, os, sys, threading, time, warnings, torch, gdrclient, gdrclient.torch as shared
 from gdrclient.torch import WeightReceiver, WeightSender
 torch.set_num_threads(1)
 
@@ -179,6 +179,58 @@ def test_half_written_weights_are_never_offered(daemon, start, persistent):
     )
     start("sender = WeightSender('p', in_place=True); sender.send(weights(7), 1)")
     assert worker("receiver.update(None), held(receiver)") == [True, [1, 7]]
+
+
+def test_a_write_that_fails_ends_the_pause(daemon, start):
+    trainer, worker = start_pair(start, "in_place=True")
+    worker.send("receiver.update(None)")
+    script = """
+        from gdrclient.torch import packing
+        copy_all, packing.copy_all = packing.copy_all, lambda _: gdrclient.Client().wait("")
+        failure(sender.send, weights(2), 2)
+        packing.copy_all = copy_all
+    """
+    trainer(f"exec({textwrap.dedent(script)!r})")
+    assert worker.receive() == "sender-lost"
+    trainer("sender.send(weights(2), 2)")
+    assert worker("receiver.update(), held(receiver)") == [True, [2, 2]]
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_publish_in_doubt_is_neither_overwritten_nor_left_behind(run, in_place):
+    run(f"""
+        client = gdrclient.Client()
+        sender = WeightSender("p", in_place={in_place}, client=client)
+        sender.send(weights(1), 1)
+
+        def lose_the_answer(*arguments, **options):
+            del client.publish
+            client.publish(*arguments, **options)
+            raise gdrclient.Error(62, "daemon-silent", "there was no answer", "")
+
+        client.publish = lose_the_answer
+        failure(sender.send, weights(2), 2)
+        receiver = WeightReceiver("p")
+        for step in (3, 4, 5):
+            sender.send(weights(step), step, timeout=0)
+        assert held(receiver) == [2, 2] and len(shards()) == {1 if in_place else 2}
+    """)
+
+
+def test_a_worker_that_copies_waits_for_a_write_in_place(daemon, start):
+    trainer, stuck = start_pair(start, "in_place=True")
+    copier = start("own = weights(0); receiver = WeightReceiver('p', into=own)")
+    assert copier("receiver.step") == 1
+    stuck("receiver.sleep()")
+    trainer("sender.send(weights(2), 2)")
+    stuck("receiver.update()")
+    trainer.send("sender.send(weights(3), 3)")
+    eventually(lambda: len(daemon.names()) == 1, "the trainer has withdrawn step 2")
+    copier.send("receiver.update(), own['w'].mean().item()")
+    eventually(lambda: daemon.json("ls", "--all")["exports"][0]["readers"], "the worker pauses")
+    stuck("receiver.sleep()")
+    assert copier.receive() == [True, 3]
+    trainer.receive()
 
 
 def test_a_trainer_s_death_between_updates_leaves_the_weights(daemon, start):
@@ -368,10 +420,36 @@ def test_a_group_of_receivers_never_holds_two_steps(start_ranks, in_place):
     assert [trainer.receive() for trainer in trainers] == [None, None]
 
 
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_rank_s_death_neither_hangs_the_others_nor_piles_up_their_shards(
+    start_ranks, start, in_place
+):
+    survivor, victim = start_ranks(
+        2,
+        f"""
+        sender = WeightSender("p", group=world, in_place={in_place})
+        sender.send(weights(1), 1)
+        caught = []
+        warnings.showwarning = lambda warning, *_: caught.append(str(warning))
+        """,
+    )
+    worker = start("receiver = WeightReceiver('p', rank=0)")
+    assert worker("held(receiver)") == [1, 1]
+    survivor.send("[sender.send(weights(step), step) for step in range(2, 12)]")
+    victim.kill()
+    survivor.receive()
+    (warning,) = survivor("caught")
+    assert "another rank has ended" in warning
+    assert worker("receiver.update(), held(receiver)") == [False, [1, 1]]
+    assert worker("len(shards())") == (1 if in_place else 2)
+
+
 RECIPE_PARTS = """
 def make_model():
-    layers = {name: torch.nn.Linear(8, 8, bias=False) for name in "qkv"}
-    return torch.nn.ModuleDict(layers)
+    model = torch.nn.Sequential()
+    for name in "qkv":
+        model.add_module(name, torch.nn.Linear(8, 8, bias=False))
+    return model
 
 def train(model):
     for parameter in model.parameters():

@@ -48,6 +48,10 @@ class Countdown:
     def is_over(self) -> bool:
         return self._timeout is not None and time.monotonic() - self._began >= self._timeout
 
+    def left_up_to(self, seconds: float) -> float:
+        left = self.left()
+        return seconds if left is None else min(left, seconds)
+
     def left(self) -> float | None:
         """Return the timeout for the next wait. It is 0, which does not wait, only if it was 0."""
         if not self._timeout:

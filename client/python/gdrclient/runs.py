@@ -15,9 +15,10 @@ then writes, and publishes the memory under the next number. A sender that dies 
 nothing that can be attached.
 
 The MODE "alternating" has two such places, so one update stays complete while the next is written.
-The MODE "in-place" has one. A receiver whose shard has gone although the lease is still there knows
-that the sender is waiting for it, and goes to sleep until the next update is complete. Meanwhile it
-is a reader of the lease, so that the sender neither writes again nor leaves before it has woken.
+The MODE "in-place" has one, so while it is written there is no update to take. A receiver that
+lacks the run's present update then pauses until the next is complete, and sleeps meanwhile if it
+maps the memory that the sender is waiting for. During the pause it is a reader of the leases, so
+that no rank writes again or leaves before it has taken that update. A lease that goes ends a pause.
 """
 
 from __future__ import annotations
@@ -25,7 +26,6 @@ from __future__ import annotations
 import re
 import secrets
 import time
-from collections import defaultdict
 from typing import NamedTuple
 
 from gdrclient import shards
@@ -49,7 +49,8 @@ class Update(NamedTuple):
 class Run:
     """The exports of one run that gdrd has now."""
 
-    def __init__(self) -> None:
+    def __init__(self, run_id: str) -> None:
+        self.id = run_id
         self.is_in_place = False
         self.leases: dict[int, shards.Shard] = {}
         self.updates: dict[Update, list[shards.Shard]] = {}
@@ -62,8 +63,11 @@ class Run:
     def has_every_sender(self) -> bool:
         return shards.is_complete(list(self.leases.values()))
 
+    def shards_of(self, update: Update | None) -> list[shards.Shard]:
+        return self.updates.get(update, []) if update else []
+
     def is_complete(self, update: Update | None) -> bool:
-        return update in self.updates and shards.is_complete(self.updates[update])
+        return shards.is_complete(self.shards_of(update))
 
     def ranks_behind(self, update: Update) -> list[int]:
         """Return the living ranks that have not yet published that update or a later one."""
@@ -88,19 +92,25 @@ def shard_name(name: str, update: Update, rank: int, count: int) -> str:
 
 
 def list_runs(exports: list[Export], name: str) -> dict[str, Run]:
-    """Return the runs by id. Asking for one that has no export gives an empty one."""
+    """Return the runs by id."""
     start = prefix(name)
-    runs: dict[str, Run] = defaultdict(Run)
+    runs: dict[str, Run] = {}
     for export in exports:
         if export.name.startswith(start) and (match := _NAME.fullmatch(export.name, len(start))):
             run_id, number, step, mode, rank, count = match.groups()
-            run, shard = runs[run_id], shards.Shard(int(rank), int(count), export)
+            run = runs.setdefault(run_id, Run(run_id))
+            shard = shards.Shard(int(rank), int(count), export)
             if mode:
                 run.leases[shard.rank] = shard
                 run.is_in_place = mode == _IN_PLACE
             else:
                 run.updates.setdefault(Update(run_id, int(number), int(step)), []).append(shard)
     return runs
+
+
+def live_in_place(runs: dict[str, Run]) -> Run | None:
+    """Return the run that receivers may have to pause for."""
+    return next((run for run in runs.values() if run.is_in_place and run.has_every_sender()), None)
 
 
 def newest_complete(runs: dict[str, Run]) -> Update | None:

@@ -39,13 +39,10 @@ class MappingHolder:
     def has_weights(self) -> bool:
         return self.state is not None and not self.state.buffer.is_asleep
 
-    def withdrawn_rank(self, run: runs.Run) -> int | None:
-        """Return the rank of the mapped shard, if its sender has withdrawn it."""
-        if self.state is None or self.state.buffer.is_asleep:
-            return None
-        generation = self.state.buffer.generation
-        is_listed = any(export.generation == generation for export in run.exports())
-        return None if is_listed else self._rank
+    def is_current(self, run: runs.Run, update: runs.Update | None) -> bool:
+        """Return whether the run still offers the very generation that is mapped."""
+        generations = [shard.export.generation for shard in run.shards_of(update)]
+        return self.state is not None and self.state.buffer.generation in generations
 
     def map(self, found: list[Shard], stream: Any) -> None:
         if self._rank is None and len(found) == 1:
@@ -87,8 +84,8 @@ class CopyingHolder:
     def has_weights(self) -> bool:
         return self._is_whole
 
-    def withdrawn_rank(self, run: runs.Run) -> int | None:
-        return None
+    def is_current(self, run: runs.Run, update: runs.Update | None) -> bool:
+        return bool(run.shards_of(update))
 
     def map(self, found: list[Shard], stream: Any) -> None:
         arrangement = sorted((each.rank, each.export.layout, each.export.gpu) for each in found)

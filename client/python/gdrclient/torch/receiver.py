@@ -2,12 +2,13 @@
 
 Receivers in a process group must always hold the same update. So each round of update() has every
 member look at what gdrd has and tell the others, and all then draw the same conclusion. A member
-waits for gdrd only after a round, and only if no other is waiting for it to look again.
+waits for gdrd only after a round, and only if no other is waiting for it to look again. Each look
+gives what gdrd has at that moment. So a change that one member has yet to act on comes after the
+others' last looks, and ends their waits too.
 """
 
 from __future__ import annotations
 
-import contextlib
 import errno
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 import torch.distributed
 
-from gdrclient import runs, shards
+from gdrclient import runs
 from gdrclient._library import Error, invalid_argument
 from gdrclient._waiting import Countdown
 from gdrclient.buffer import Buffer
@@ -35,11 +36,17 @@ class _View(NamedTuple):
 
     offer: runs.Update | None = None  # the newest complete update, unless it is an earlier one
     is_asleep: bool = False
-    is_paused: bool = False  # for a sender that is still there
+    is_paused: bool = False  # for a sender that is still there, and not yet for too long
     has_lost_sender: bool = False
     is_out_of_time: bool = False
-    is_out_of_patience: bool = False
     error: Error | None = None
+
+
+class _Pause(NamedTuple):
+    """A wait for senders that write in place."""
+
+    leases: dict[int, Buffer]  # by generation
+    countdown: Countdown
 
 
 class WeightReceiver:
@@ -64,7 +71,7 @@ class WeightReceiver:
             else CopyingHolder(self._client, device, rank, into)
         )
         self._update: runs.Update | None = None
-        self._lease: Buffer | None = None
+        self._pause: _Pause | None = None
         self.update(timeout)
 
     @property
@@ -96,28 +103,26 @@ class WeightReceiver:
         The weights are whole and of one step whenever this returns.
         """
         before = self._update
-        countdowns = Countdown(timeout), Countdown(self._patience)
-        with contextlib.closing(_Listing(self._client, self._name, timeout)) as listing:
-            try:
-                self._seek(listing, before, *countdowns, stream)
-            finally:
-                self._lease = None
+        countdown = Countdown(timeout)
+        listing = _Listing(self._client, self._name, countdown, self._group is not None)
+        try:
+            self._seek(listing, before, countdown, stream)
+        finally:
+            self._pause = None
+            listing.close()
         return self._update != before
 
     def _seek(
-        self,
-        listing: _Listing,
-        before: runs.Update | None,
-        countdown: Countdown,
-        patience: Countdown,
-        stream: Any,
+        self, listing: _Listing, before: runs.Update | None, countdown: Countdown, stream: Any
     ) -> None:
         wait: float | None = 0
         while True:
-            own = self._look(listing, wait, countdown, patience, stream)
+            own = self._look(listing, wait, countdown, stream)
             views = self._share(own)
             _raise_first([view.error for view in views])
             is_asleep = any(view.is_asleep for view in views)
+            # A pause lasts as long as the sender takes to write, whatever the caller's timeout.
+            is_paused = any(view.is_paused for view in views)
             offers = {view.offer for view in views}
             news = [each for each in offers if each and (is_asleep or each != self._update)]
             is_ahead = bool(news) and own.offer == max(news)
@@ -126,13 +131,18 @@ class WeightReceiver:
                 is_ahead, have_all = self._take(listing.runs[own.offer.run], own.offer, stream)
                 if have_all and self._update != before:
                     return
-            elif is_asleep:
-                self._check_hope(views)
-            elif any(view.is_out_of_time for view in views):
+            elif is_asleep and any(view.has_lost_sender for view in views):
+                raise _sender_lost(self._name)
+            elif not is_paused and any(view.is_out_of_time for view in views):
+                if is_asleep:
+                    raise _no_weights(self._name)
                 return
-            # A pause lasts as long as the sender takes to write, whatever the caller's timeout.
-            is_paused = any(view.is_paused for view in views)
-            wait = 0 if is_ahead else _longer(countdown, patience if is_paused else countdown)
+            wait = 0 if is_ahead else self._time_to_wait(countdown, is_paused)
+
+    def _time_to_wait(self, countdown: Countdown, is_paused: bool) -> float | None:
+        pause = self._pause.countdown if self._pause else Countdown(self._patience)
+        left, left_of_pause = countdown.left(), pause.left() if is_paused else 0
+        return None if left is None or left_of_pause is None else max(left, left_of_pause)
 
     def _share(self, own: Shared) -> list[Shared]:
         if self._group is None:
@@ -142,37 +152,44 @@ class WeightReceiver:
         return everyone
 
     def _look(
-        self,
-        listing: _Listing,
-        wait: float | None,
-        countdown: Countdown,
-        patience: Countdown,
-        stream: Any,
+        self, listing: _Listing, wait: float | None, countdown: Countdown, stream: Any
     ) -> _View:
         try:
             listing.refresh(wait)
-            run = listing.runs[self._update.run] if self._update else runs.Run()
-            is_live = run.is_in_place and run.has_every_sender()
-            if is_live and (rank := self._holder.withdrawn_rank(run)) is not None:
-                self._pause(run.leases[rank], stream)
+            run = runs.live_in_place(listing.runs)
+            has_weights = self._holder.has_weights()
+            if run and not (has_weights and self._holder.is_current(run, self._update)):
+                self._make_way(run, stream)
+            elif has_weights:
+                self._pause = None
         except Error as error:
             return _View(error=error)
         offer, held = runs.newest_complete(listing.runs), self._update
         if offer and held and offer.run == held.run and offer < held:
             offer = None
-        is_asleep = not self._holder.has_weights()
-        has_lost_sender = self._lease is not None and not is_live
-        times = countdown.is_over(), patience.is_over()
-        return _View(offer, is_asleep, is_asleep and is_live, has_lost_sender, *times)
+        # The wait for the first update has its own timeout, and needs no sender in particular.
+        pause = self._pause if held else None
+        return _View(
+            offer,
+            is_asleep=not self._holder.has_weights(),
+            is_paused=bool(pause and run and not pause.countdown.is_over()),
+            has_lost_sender=bool(pause and not run),
+            is_out_of_time=countdown.is_over(),
+        )
 
-    def _pause(self, lease: shards.Shard, stream: Any) -> None:
+    def _make_way(self, run: runs.Run, stream: Any) -> None:
+        """Pause for the run, and let go of the weights if they are the memory that it writes to."""
+        self._pause = pause = self._pause or _Pause({}, Countdown(self._patience))
         try:
-            self._lease = self._client.attach(lease.export.name)
+            for lease in run.leases.values():
+                if lease.export.generation not in pause.leases:
+                    pause.leases[lease.export.generation] = self._client.attach(lease.export.name)
         except Error as error:
             # A sender that has died is not about to write, and the weights are still good.
-            if error.code not in _GONE:
-                raise
-        else:
+            if error.code in _GONE:
+                return
+            raise
+        if self._update and self._update.run == run.id:
             self._holder.sleep(stream)
 
     def _take(self, run: runs.Run, update: runs.Update, stream: Any) -> tuple[bool, bool]:
@@ -185,40 +202,29 @@ class WeightReceiver:
         failures = [error for error in self._share(failure) if error is not None]
         if not failures:
             self._holder.commit(stream)
-            self._update, self._lease = update, None
+            self._update, self._pause = update, None
             return True, True
         self._holder.abort(has_mapped=failure is None, stream=stream)
         _raise_first([error for error in failures if error.code not in _GONE])
         return failure is None, False
 
-    def _check_hope(self, views: list[_View]) -> None:
-        """Raise if a receiver that has no weights should wait for them no longer."""
-        name = repr(self._name)
-        if any(view.has_lost_sender for view in views):
-            raise Error(
-                errno.EPIPE,
-                "sender-lost",
-                f"the sender of {name} ended while it was writing, so there are no weights",
-                "Restart the trainer, and call update() with a timeout before using the weights.",
-            )
-        is_paused = any(view.is_paused for view in views)
-        if any(v.is_out_of_time and (v.is_out_of_patience or not is_paused) for v in views):
-            remedy = "Check that all ranks of the trainer run, call send(), and have the same key."
-            message = f"there are no weights, since no complete update of {name} came in time"
-            raise Error(errno.ETIMEDOUT, "wait-timed-out", message, remedy)
-
 
 class _Listing:
     """The runs of one name. Each update() makes its own, which begins with what gdrd has then."""
 
-    def __init__(self, client: Client, name: str, timeout: float | None) -> None:
-        self._client, self._name, self._timeout = client, name, timeout
+    def __init__(self, client: Client, name: str, countdown: Countdown, is_for_group: bool) -> None:
+        self._client, self._name, self._countdown = client, name, countdown
+        self._is_for_group = is_for_group
         self._watch: Watch | None = None
         self.runs: dict[str, runs.Run] = {}
 
     def refresh(self, timeout: float | None) -> None:
+        if self._watch is not None and self._is_for_group:
+            # A watch's next list may have been waiting for a while, but a new watch's has not.
+            self._watch.wait(timeout)
+            self.close()
         if self._watch is None:
-            deadline = self._client._deadline_of_wait(self._timeout)
+            deadline = self._client._deadline_of_wait(self._countdown.left())
             self._watch = self._client.watch(runs.prefix(self._name), deadline=deadline)
         if (exports := self._watch.wait(timeout)) is not None:
             self.runs = runs.list_runs(exports, self._name)
@@ -226,14 +232,28 @@ class _Listing:
     def close(self) -> None:
         if self._watch is not None:
             self._watch.close()
+            self._watch = None
+
+
+def _sender_lost(name: str) -> Error:
+    return Error(
+        errno.EPIPE,
+        "sender-lost",
+        f"the sender of {name!r} ended or failed while it was writing, so there are no weights",
+        "Restart the trainer, and call update() with a timeout before using the weights.",
+    )
+
+
+def _no_weights(name: str) -> Error:
+    return Error(
+        errno.ETIMEDOUT,
+        "wait-timed-out",
+        f"there are no weights, since no complete update of {name!r} came in time",
+        "Check that all ranks of the trainer run, call send(), and have the same key.",
+    )
 
 
 def _raise_first(errors: Sequence[Error | None]) -> None:
     for error in errors:
         if error is not None:
             raise error
-
-
-def _longer(first: Countdown, second: Countdown) -> float | None:
-    one, other = first.left(), second.left()
-    return None if one is None or other is None else max(one, other)

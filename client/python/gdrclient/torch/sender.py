@@ -120,10 +120,15 @@ class WeightSender:
         def allocate() -> StateDict:
             return arrangement.packing.allocate(self._client, ordinal, "off", self._is_persistent)
 
-        copies = self._slots.vacate(Countdown(timeout), allocate)
-        packing.copy_all(self._pair_up(arrangement, copies, state))
+        countdown = Countdown(timeout)
         stream = None if ordinal == HOST else torch.cuda.current_stream(ordinal)
-        self._slots.publish(update, encoded, arrangement.label, stream)
+        try:
+            copies = self._slots.vacate(countdown, allocate)
+            packing.copy_all(self._pair_up(arrangement, copies, state))
+            self._slots.publish(update, encoded, arrangement.label, stream)
+        except BaseException:
+            self._slots.give_up()
+            raise
 
     def _arrange(self, state: Mapping[str, torch.Tensor]) -> _Arrangement:
         if self._arrangement is not None:

@@ -18,11 +18,14 @@ from gdrclient._abi import HOST
 from gdrclient._library import Error, invalid_argument
 from gdrclient._waiting import Countdown
 from gdrclient.client import Client
+from gdrclient.listings import Export
 from gdrclient.torch.state import StateDict
 
 # Paused receivers need a millisecond to wake. Waiting for them is a courtesy, which must not hold
 # up the trainer if one of them has been stopped, or waits for another rank that has failed.
 _WAKING_SECONDS = 3
+# A wait for readers does not hear of another rank's death, so a long one stops this often to look.
+_RANK_CHECK_SECONDS = 1
 
 
 @dataclass(eq=False)
@@ -30,12 +33,16 @@ class _Slot:
     copies: StateDict
     # The rest describes what the copies hold, and is unset as soon as they may be written.
     update: runs.Update | None = None
+    is_offered: bool = False
     options: dict[str, Any] = field(default_factory=dict)
     generations: list[int] = field(default_factory=list)
 
 
 class Slots:
-    """One rank's part in a run. Each update is begin_update(), vacate(), writing, and publish()."""
+    """One rank's part in a run. Each update is begin_update(), vacate(), writing, and publish().
+
+    If one of the last three fails, give_up() must follow.
+    """
 
     def __init__(
         self,
@@ -53,6 +60,7 @@ class Slots:
         self._lease_generation = 0
         self._latest = runs.Update(run_id, 0, -1)
         self._slots: list[_Slot] = []  # the next to be written comes first
+        self._strays: list[str] = []  # shards that a failed call may have published all the same
         self._pid = os.getpid()
 
     def begin_update(self, step: int) -> runs.Update:
@@ -65,11 +73,14 @@ class Slots:
 
     def vacate(self, countdown: Countdown, allocate: Callable[[], StateDict]) -> StateDict:
         """Return copies that no receiver has, and that none can attach before publish()."""
+        while self._strays:
+            self._withdraw(self._strays[-1])
+            self._strays.pop()
         is_full = len(self._slots) == (1 if self._is_in_place else 2)
         was_listed = False
         if is_full and self._slots[0].update is not None:
             if self._is_in_place:
-                self._let_receivers_wake(self._lease, self._lease_generation, countdown)
+                self._let_receivers_wake(countdown)
             elif self._count > 1:
                 self._choose_slot(countdown)
             was_listed = self._take_back(self._slots[0], countdown)
@@ -81,12 +92,17 @@ class Slots:
         return self._slots[0].copies
 
     def publish(self, update: runs.Update, encoded: bytes, label: str, stream: Any) -> None:
-        # A call that fails may have published all the same, so the slot is then never used again.
-        slot = self._slots.pop(0)
+        slot = self._slots[0]
         slot.update = update
         slot.options = {"metadata": encoded, "layout": label, "persistent": self._is_persistent}
         self._publish(slot, stream)
-        self._slots.append(slot)
+        self._slots.append(self._slots.pop(0))
+
+    def give_up(self) -> None:
+        """End the pause of receivers that would otherwise wait for a write that is not coming."""
+        if self._is_in_place and not any(slot.is_offered for slot in self._slots):
+            with contextlib.suppress(Error):
+                self._withdraw(self._lease)
 
     def _shard_name(self, slot: _Slot) -> str:
         assert slot.update is not None
@@ -94,10 +110,19 @@ class Slots:
 
     def _publish(self, slot: _Slot, stream: Any = None) -> None:
         name, buffer = self._shard_name(slot), slot.copies.buffer
-        generation = self._client.publish(
-            name, buffer, read_only=True, stream=stream, **slot.options
-        )
-        slot.generations.append(generation)
+        try:
+            slot.generations.append(
+                self._client.publish(name, buffer, read_only=True, stream=stream, **slot.options)
+            )
+        except BaseException:
+            # The memory may have readers under a generation that is not known here.
+            self._slots.remove(slot)
+            self._strays.append(name)
+            raise
+        slot.is_offered = True
+
+    def _run_in(self, exports: list[Export]) -> runs.Run:
+        return runs.list_runs(exports, self._name).get(self._latest.run, runs.Run(self._latest.run))
 
     def _has_lease(self) -> bool:
         try:
@@ -127,7 +152,7 @@ class Slots:
     def _await_ranks(self, update: runs.Update, countdown: Countdown) -> runs.Run:
         """Wait until no living rank is still to publish that update."""
         for exports in shards.follow(self._client, runs.prefix(self._name), countdown):
-            run = runs.list_runs(exports, self._name)[update.run]
+            run = self._run_in(exports)
             if not (behind := run.ranks_behind(update)):
                 return run
         raise Error(
@@ -145,11 +170,10 @@ class Slots:
         if run.is_complete(older.update) and not run.is_complete(newer.update):
             self._slots.reverse()
 
-    def _let_receivers_wake(self, lease: str, generation: int, countdown: Countdown) -> None:
-        left = countdown.left()
-        timeout = _WAKING_SECONDS if left is None else min(left, _WAKING_SECONDS)
+    def _let_receivers_wake(self, countdown: Countdown) -> None:
+        timeout = countdown.left_up_to(_WAKING_SECONDS)
         try:
-            self._client.wait_for_no_readers(lease, generation, timeout=timeout)
+            self._client.wait_for_no_readers(self._lease, self._lease_generation, timeout=timeout)
         except Error as error:
             if error.code not in ("wait-timed-out", "readers-unknown"):
                 raise
@@ -164,27 +188,41 @@ class Slots:
             return False
         return True
 
+    def _await_no_readers(self, name: str, generation: int, countdown: Countdown) -> str | None:
+        """Wait until the generation has no reader, or else return why that may never be known."""
+        has_peers = self._count > 1
+        while True:
+            timeout = countdown.left_up_to(_RANK_CHECK_SECONDS) if has_peers else countdown.left()
+            try:
+                self._client.wait_for_no_readers(name, generation, timeout=timeout)
+                return None
+            except Error as error:
+                if error.code == "readers-unknown":
+                    return error.message
+                if error.code != "wait-timed-out":
+                    raise
+                if has_peers and not self._run_in(self._client.exports()).has_every_sender():
+                    return "another rank has ended, and receivers have no whole update to move to"
+                if countdown.is_over():
+                    error.remedy = "Have every receiver call update() or sleep() between batches."
+                    raise
+
     def _take_back(self, slot: _Slot, countdown: Countdown) -> bool:
         """Make the slot writable, or drop it. Return whether its shard was still published."""
-        name = self._shard_name(slot)
+        name, slot.is_offered = self._shard_name(slot), False
         was_listed = self._withdraw(name)
         try:
             while slot.generations:
-                generation = slot.generations[-1]
-                self._client.wait_for_no_readers(name, generation, timeout=countdown.left())
+                if reason := self._await_no_readers(name, slot.generations[-1], countdown):
+                    self._slots.remove(slot)
+                    message = f"{self._name!r} takes new memory for this update: {reason}"
+                    warnings.warn(message, RuntimeWarning, stacklevel=4)
+                    return was_listed
                 slot.generations.pop()
         except (Error, KeyboardInterrupt) as error:
-            code = getattr(error, "code", "interrupted")
-            if code == "readers-unknown":
-                message = f"{self._name!r} takes new memory for this update. {error}"
-                warnings.warn(message, RuntimeWarning, stacklevel=4)
-                self._slots.remove(slot)
-                return was_listed
             # Nothing has been written, so the receivers that have paused can go on as they were.
-            if code in ("wait-timed-out", "interrupted") and was_listed:
+            if was_listed and (not isinstance(error, Error) or error.code == "wait-timed-out"):
                 self._publish(slot)
-            if isinstance(error, Error) and code == "wait-timed-out":
-                error.remedy = "Have every receiver call update() or sleep() between its batches."
             raise
         slot.update = None
         return was_listed
@@ -192,18 +230,15 @@ class Slots:
     def close(self) -> None:
         """Withdraw the lease and the shards. It never fails, since it also runs at exit."""
         if os.getpid() == self._pid and self._lease_generation:
-            published = [slot for slot in self._slots if slot.update is not None]
-            if self._is_in_place and published:
+            offered = [slot for slot in self._slots if slot.is_offered]
+            if self._is_in_place and offered:
+                # Paused receivers can take the last update only once all ranks have sent it.
                 with contextlib.suppress(Error):
-                    self._let_all_wake()
-            withdrawn = published[:-1] if self._is_persistent else published
+                    countdown = Countdown(_WAKING_SECONDS)
+                    self._await_ranks(self._latest, countdown)
+                    self._let_receivers_wake(countdown)
+            withdrawn = offered[:-1] if self._is_persistent else offered
             with contextlib.suppress(Error):
-                for name in (self._lease, *map(self._shard_name, withdrawn)):
+                for name in (self._lease, *self._strays, *map(self._shard_name, withdrawn)):
                     self._withdraw(name)
         self._slots.clear()
-
-    def _let_all_wake(self) -> None:
-        """A receiver of any rank's shard needs this rank's too, for the update to be complete."""
-        countdown = Countdown(_WAKING_SECONDS)
-        for lease in self._await_ranks(self._latest, countdown).leases.values():
-            self._let_receivers_wake(lease.export.name, lease.export.generation, countdown)

@@ -134,7 +134,7 @@ the caller's space of names; see *GDRD_KEY* below.
 	routes.
 
 *ls*
-	List the exports.
+	List the exports, with how many processes map each, and when it expires.
 
 *rm* _NAME_
 	Withdraw an export. Existing mappings stay valid.

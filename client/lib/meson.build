@@ -1,4 +1,4 @@
-client_needs = [core_dependency]
+client_needs = [core_dependency, threads]
 client_library = static_library(
   'client',
   files(

@@ -2,9 +2,6 @@
 
 #include "proto/io.gdrd.broker.h"
 
-/* A request that gdrd has held for this long is not what crashed it, so the count of retries
- * starts again. A wait without end can then outlast any number of restarts. */
-#define LASTING_WAIT_MS 10000
 /* A wait that the deadline cuts short ends up to this much earlier still. gdrd can then report what
  * did not come, and is not taken for silent. */
 #define REPLY_MARGIN_MS 250

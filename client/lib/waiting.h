@@ -6,6 +6,10 @@
 
 #include "client/lib/client.h"
 
+/* A request that gdrd has held for this long is not what crashed it, so the count of retries
+ * starts again. A wait without end can then outlast any number of restarts. */
+#define LASTING_WAIT_MS 10000
+
 /* Sends `request` with `wait` and `timeout_ms` added, and gives the reply. The request is left
  * unfinished, as it came. `timeout_ms` means what it does for gdrclient_options_set_timeout(). */
 int operation_call_waiting(Operation *operation, Writer *request, int64_t timeout_ms, Message *ret,

@@ -33,11 +33,24 @@ static int import_number(const char *name, const gdrclient_options *options) {
     return number;
 }
 
+/* The other threads take and free slots of the same table meanwhile. */
+static bool is_read_until_released(const char *name) {
+    gdrclient_buffer *buffer = NULL;
+    if (gdrclient_import(client, name, GDRCLIENT_HOST, NULL, &buffer, NULL) < 0)
+        return false;
+    uint64_t generation = gdrclient_buffer_generation(buffer);
+    int while_held = gdrclient_wait_for_no_readers(client, name, generation, NULL, NULL);
+    gdrclient_release(buffer);
+    return while_held == -ETIMEDOUT &&
+           gdrclient_wait_for_no_readers(client, name, generation, NULL, NULL) == 0;
+}
+
 static void *churn(void *mistakes) {
     char name[32];
     snprintf(name, sizeof name, "%p", mistakes);
     for (int round = 0; round < 200; round++)
-        *(int *)mistakes += !publish_number(name, round) || import_number(name, NULL) != round;
+        *(int *)mistakes += !publish_number(name, round) || import_number(name, NULL) != round ||
+                            !is_read_until_released(name);
     return NULL;
 }
 
@@ -145,6 +158,10 @@ static void careless_arguments_are_errors(void **state) {
     assert_int_equal(gdrclient_options_set_timeout(patient, -2), -EINVAL);
     assert_null(buffer);
     assert_null(gdrclient_exports_name(NULL, 0));
+    assert_int_equal(gdrclient_exports_readers(NULL, 0), 0);
+    assert_int_equal(gdrclient_wait_for_no_readers(NULL, "x", 1, NULL, NULL), -EINVAL);
+    assert_int_equal(gdrclient_wait_for_no_readers(client, NULL, 1, NULL, NULL), -EINVAL);
+    assert_int_equal(gdrclient_wait_for_no_readers(client, "x", UINT64_MAX, NULL, NULL), -EINVAL);
 }
 
 int main(void) {

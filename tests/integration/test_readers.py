@@ -1,5 +1,7 @@
 """gdrd knows which processes hold which generation, and says so when it does not."""
 
+import json
+import math
 import mmap
 import os
 import random
@@ -11,6 +13,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -125,7 +128,16 @@ def test_a_publisher_waits_for_the_last_buffer_of_the_last_reader(
     assert readers(client) == [1] and not wait.done()
     first("held.clear()")
     assert wait.result() == "none"
-    assert outcome(client, "w", 0) == "invalid-argument"
+
+
+def test_bad_arguments_are_refused(client):
+    for name, generation in [("w", 0), ("w", -1), ("w", (1 << 62) + 1), ("", 1), ("a\0b", 1)]:
+        assert outcome(client, name, generation) == "invalid-argument"
+    assert outcome(client, "w", 1, math.nan) == "invalid-argument"
+    with pytest.raises(gdrclient.Error, match="the idle limit is not a number"):
+        share(client, "w", persistent=True, idle_limit=math.nan)
+    share(client, "w", persistent=True, idle_limit=math.inf)
+    assert client.exports()[0].expires_at > time.time() + 50 * 365 * 86400
 
 
 def test_readers_of_replaced_and_withdrawn_generations_stay_known(client):
@@ -349,6 +361,40 @@ def test_an_import_that_reports_no_release_is_not_taken_for_none(start_managed, 
         daemon.crash()
         assert outcome(client, "b", imported, 60) == "readers-unknown"
         assert outcome(client, "b", later) == outcome(client, "a", other) == "none"
+
+
+def serve_as_release_0_1_0(listener):
+    """Answers one connection, and returns the methods that were called."""
+    export = {"name": "w", "kind": "host", "size": 1, "total_size": 1, "generation": 1}
+    answers = {
+        "Import": {"export": export, "chunks": [{"fd": 0, "size": 1}]},
+        "List": {"exports": [export]},
+    }
+    methods = []
+    with listener.accept()[0] as connection, open(memfd(b"x"), "rb") as memory:
+        while text := connection.recv(4096):
+            call = json.loads(text[:-1])
+            methods.append(method := call["method"].removeprefix(BROKER))
+            assert "reader" not in call["parameters"]
+            reply = {"error": "org.varlink.service.MethodNotFound", "parameters": call}
+            if method in answers:
+                reply = {"parameters": answers[method]}
+            fds = [memory.fileno()] * (method == "Import")
+            socket.send_fds(connection, [json.dumps(reply).encode() + b"\0"], fds)
+    return methods
+
+
+def test_a_gdrd_that_knows_no_readers_is_asked_once_and_not_taken_for_none(folder, monkeypatch):
+    with socket.socket(socket.AF_UNIX) as listener, ThreadPoolExecutor() as pool:
+        old = SimpleNamespace(socket=folder / "old.sock")
+        listener.bind(str(old.socket))
+        listener.listen()
+        with open_client(old, monkeypatch) as client:
+            serving = pool.submit(serve_as_release_0_1_0, listener)
+            assert client.attach("w").read() == client.attach("w").read() == b"x"
+            assert readers(client) == [None]
+            assert outcome(client, "w", 1) == "unknown-method"
+        assert serving.result() == ["AddReader", "Import", "Import", "List", "AwaitNoReaders"]
 
 
 @pytest.mark.parametrize("lost", ["r0", "readers1", "everything"])

@@ -3,9 +3,9 @@
  *
  * Inside the library a stream is a CUDA stream's handle, GDRCLIENT_ALL_STREAMS, or NULL for none.
  *
- * stream_wait() never invalidates the capture of a CUDA graph, on this thread or on another. CUDA forbids
- * most waits during a capture, even for unrelated streams, unless the waiting thread is in the
- * relaxed capture mode. So the thread is put in that mode for the length of the wait. */
+ * stream_wait() never invalidates the capture of a CUDA graph, on this thread or on another. CUDA
+ * forbids most waits during a capture, even for unrelated streams, unless the waiting thread is in
+ * the relaxed capture mode. So the thread is put in that mode for the length of the wait. */
 #pragma once
 
 #include "client/core/devices.h"

@@ -60,7 +60,10 @@ int operation_import_with_hold(Operation *operation, Writer *request, int64_t ti
         }
         if (wait_ends_at > 0)
             timeout_ms = (int64_t)u64_max(wait_ends_at - u64_min(now_ms(), wait_ends_at), 1);
+        uint64_t sent = now_ms();
         r = operation_call_waiting(operation, request, timeout_ms, ret, error);
+        if (now_ms() - sent > LASTING_WAIT_MS)
+            tries = 0;
         if (r >= 0 || !hold->table || !is_table_unknown(error) || tries == RETRIES_MAX)
             return r;
         hold_abandon_table(hold);

@@ -172,8 +172,7 @@ void hold_table_unref(HoldTable *table) {
     drop_lock();
 }
 
-/* If the socket is full, gdrd has yet to read a nudge, and looks at the whole table when it does.
- */
+/* A full socket loses nothing, since gdrd looks at the whole table for each nudge that it reads. */
 void hold_release(Hold *hold) {
     Hold ended = hold_move(hold);
     HoldTable *table = ended.table;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 from typing import Any, Literal
 
@@ -132,6 +133,8 @@ class Client:
         gdrd orders no GPU work, so finish writing to the buffer first, or give the `stream`.
         """
         encoded = encode_string("name", name)
+        if math.isnan(idle_limit):
+            raise invalid_argument("the idle limit is not a number", "Give seconds, or math.inf.")
         with waiting(
             deadline,
             metadata=bytes(metadata) or None,

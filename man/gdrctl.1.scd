@@ -21,7 +21,8 @@ are labels in PCI order, not CUDA ordinals.
 
 *status*
 	Show the driver, GPUs, NICs, verdicts, findings and exports on one screen. For an
-	operator, status and doctor also show which workloads hold the most.
+	operator, status and doctor also show which workloads hold the most. While NCCL
+	jobs use the relay, status shows its routes and the reason for each.
 
 *topo* [*--tree* | *--dot* | *--nccl-xml* [*--map* _HOST_=_GUEST_]...]
 	Show the ports, why each adapter is in the compute fabric or not, the PCIe path

@@ -19,6 +19,9 @@ Under systemd, the buffers that clients have published survive a crash and
 *systemctl restart gdrd*, but not *systemctl stop*. Elsewhere, use *--keep*, or they
 end with gdrd. Existing mappings stay valid either way.
 
+While NCCL jobs use gdrd's plugin, a helper named gdrd-relay carries their messages.
+It goes on when gdrd ends, and exits by itself after its last job.
+
 # OPTIONS
 
 *--user*
@@ -58,7 +61,8 @@ end with gdrd. Existing mappings stay valid either way.
 	Print the configuration's settings, or its first mistake, and exit.
 
 *--no-copies*
-	Refuse to copy memory for clients or to relay NCCL's messages, so that gdrd never makes a CUDA context.
+	Refuse to copy memory for clients or to relay NCCL's messages, so that gdrd
+	never makes a CUDA context.
 
 *--root* _DIR_
 	Describe the snapshot in _DIR_ instead of this host.
@@ -112,6 +116,10 @@ the configuration, and with 1 for any other failure.
 /run/gdrd-admin/admin.sock.generations
 	Keeps generations rising through a restart, even if the clock is set back. If
 	$STATE_DIRECTORY is set, as under systemd, the file is *generations* in there.
+
+/run/gdrd-admin/admin.sock.relay
+	Where a running relay waits for the next gdrd. If $STATE_DIRECTORY is set, the
+	socket is *relay* in there.
 
 /etc/gdrd/gdrd.conf
 	The configuration. With *--user* it is ~/.config/gdrd/gdrd.conf.

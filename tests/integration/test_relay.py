@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support import BUILD, MIB, SOURCE, eventually, need_root
+from support import BUILD, MIB, SOURCE, code_blocks, eventually, need_root
 from support.containers import CgroupBox
 from support.keeper import is_running
 from support.nccl import (
@@ -24,6 +24,7 @@ from support.nccl import (
     relay_of,
     stream,
 )
+from support.torch_job import plugin_variables
 from support.varlink import memfd
 
 GPUS = [f"GPU-{c * 8}-0000-4000-8000-{c * 12}" for c in "abcd"]
@@ -124,6 +125,21 @@ def test_the_trial_picks_the_route(
     (route,) = relay_of(daemon)["routes"]
     assert route["path"] == path and reason in route["reason"]
     assert reason in " ".join(daemon.gdrctl("status", status=(0, 1)).text.split())
+
+
+def test_status_shows_the_route_as_the_guide_says(driver, start_daemon, start_rank):
+    describe(driver, "", "no-p2p")
+    daemon = start_daemon()
+    link(start_rank(0), start_rank(1))
+    (shown,) = code_blocks("docs/nccl.md", "text")
+    assert " ".join(shown.split()) in " ".join(daemon.gdrctl("status", status=(0, 1)).text.split())
+
+
+def test_the_guide_lists_every_variable():
+    guide = (SOURCE / "docs/nccl.md").read_text()
+    settings = plugin_variables()
+    del settings["NCCL_NET_PLUGIN"]
+    assert [name for name, value in settings.items() if f"`{name}={value}`" not in guide] == []
 
 
 def test_a_trial_that_cannot_be_held_says_so(driver, daemon, pair):

@@ -178,11 +178,12 @@ static int link_to(Rank *rank, End *listener, End **ret, Text *route_text, Error
     if (r < 0)
         return r;
 
-    *lane = (Lane){.link = {.sender = {queue_of(end), rank->regions.items},
-                            .receiver = {queue_of(listener), receiver->regions.items},
-                            .is_direct = route->is_direct},
-                   .target = receiver->gpu->engine,
-                   .workload = rank->payer};
+    *lane = (Lane){
+        .link = {.sender = {.queue = queue_of(end), .regions = rank->regions.items},
+                 .receiver = {.queue = queue_of(listener), .regions = receiver->regions.items},
+                 .is_direct = route->is_direct},
+        .target = receiver->gpu->engine,
+        .workload = rank->payer};
     end->lane = listener->lane = MOVE(lane);
     end->other = listener;
     listener->other = end;

@@ -137,8 +137,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     memset(&sender, 0, sizeof sender);
     memset(&receiver, 0, sizeof receiver);
     World world = {.ranks = {&sender, &receiver},
-                   .link = {.sender = {&sender.queue, sender.regions},
-                            .receiver = {&receiver.queue, receiver.regions},
+                   .link = {.sender = {.queue = &sender.queue, .regions = sender.regions},
+                            .receiver = {.queue = &receiver.queue, .regions = receiver.regions},
                             .is_direct = size % 2}};
     for (Step step; size >= sizeof step; data += sizeof step, size -= sizeof step) {
         memcpy(&step, data, sizeof step);

@@ -128,7 +128,8 @@ def test_a_description_cannot_name_code(run):
         rows, description = good["tensors"], state.metadata["transformers"]
 
         def forge(tensors=rows, **changes):
-            forged = good | {"tensors": tensors, "metadata": {"transformers": description | changes}}
+            metadata = {"transformers": description | changes}
+            forged = good | {"tensors": tensors, "metadata": metadata}
             buffer = client.alloc(state.buffer.size, gdrclient.HOST)
             client.publish("m", buffer, metadata=json.dumps(forged).encode())
             return "m"

@@ -112,6 +112,10 @@ def test_a_state_that_has_changed_its_form_is_refused(run):
             meta = dict.fromkeys("wv", torch.ones(2, 3, device="meta"))
             assert "meta" in failure(sender.send, meta, 2).message
             assert "JSON" in failure(sender.send, tied(), 2, metadata=sender).message
+            model = torch.nn.Linear(1, 1)
+            assert "state_dict()" in failure(sender.send, model, 2).remedy
+            assert "state_dict()" in failure(shared.publish, "q", model).remedy
+            assert "state_dict()" in failure(WeightReceiver, "p", into=model).remedy
             for step in (-1, 0.5, None):
                 assert "step" in failure(sender.send, tied(), step).message
             receiver = WeightReceiver("p", timeout=0)
@@ -269,6 +273,17 @@ def test_a_receiver_copies_into_tensors_of_its_own(run):
         assert "lacks 'x'" in failure(WeightReceiver, "p", into={"x": fused}).message
         assert "shape" in failure(WeightReceiver, "p", into={"q": fused}).message
         send(6)
+    """)
+
+
+def test_either_side_may_begin_in_inference_mode(run):
+    run("""
+        with torch.inference_mode():
+            sender, own = WeightSender("p", in_place=True), weights(0)
+            sender.send(weights(1), 1)
+            receiver = WeightReceiver("p", into=own)
+        sender.send(weights(2), 2)
+        assert receiver.update() and own["w"].mean() == 2
     """)
 
 

@@ -24,8 +24,17 @@ def is_plain(tensor: Any) -> bool:
     return type(tensor) in PLAIN_TYPES and tensor.layout == torch.strided and not tensor.is_nested
 
 
-def local_parts(state: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+def check_mapping(state: Any) -> None:
+    if not hasattr(state, "items"):
+        raise invalid_argument(
+            f"a {type(state).__name__} is no mapping from names to tensors",
+            "Give a dict, such as model.state_dict().",
+        )
+
+
+def local_parts(state: Mapping[str, Any]) -> dict[str, torch.Tensor]:
     """Return the state with each DTensor's local part, and refuse what cannot be shared."""
+    check_mapping(state)
     parts = {}
     with torch.no_grad():
         for name, tensor in state.items():
@@ -67,4 +76,5 @@ def _placement(name: str, tensor: Any) -> Placement:
 
 
 def placements_of(state: Mapping[str, torch.Tensor]) -> dict[str, Placement]:
+    check_mapping(state)
     return {name: _placement(name, tensor) for name, tensor in state.items() if is_dtensor(tensor)}

@@ -73,8 +73,8 @@ class CopyingHolder:
     def __init__(
         self, client: Client, device: Any, rank: int | None, into: Mapping[str, torch.Tensor]
     ) -> None:
-        self._client, self._rank, self._into = client, rank, dict(into)
         self._ordinal = packing.choose_ordinal(dtensors.local_parts(into), device)
+        self._client, self._rank, self._into = client, rank, dict(into)
         self._sources: dict[int, StateDict] = {}
         self._copies: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._arrangement: list[tuple[int, str | None, str | None]] = []
@@ -119,7 +119,9 @@ class CopyingHolder:
         try:
             if stream is None and self._ordinal != HOST:
                 torch.cuda.synchronize(self._ordinal)
-            with contextlib.nullcontext() if stream is None else torch.cuda.stream(stream):
+            on_stream = contextlib.nullcontext() if stream is None else torch.cuda.stream(stream)
+            # An engine may have made its tensors in inference mode, which alone can write to them.
+            with on_stream, torch.inference_mode():
                 packing.copy_all(self._copies)
             if self._ordinal != HOST:
                 (stream or torch.cuda.current_stream(self._ordinal)).synchronize()

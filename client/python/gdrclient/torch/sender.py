@@ -113,10 +113,13 @@ class WeightSender:
         if not isinstance(step, numbers.Integral) or step < 0:
             raise invalid_argument(f"the step is {step!r:.40}", "Give an int of 0 or more.")
         update = self._slots.begin_update(int(step))
+        dtensors.check_mapping(state)
         arrangement = self._arrange(state)
         encoded = index.add_metadata(arrangement.index, metadata)
         ordinal = arrangement.ordinal
 
+        # Tensors that were made in inference mode could not be written by a later send outside it.
+        @torch.inference_mode(False)
         def allocate() -> StateDict:
             return arrangement.packing.allocate(self._client, ordinal, "off", self._is_persistent)
 
@@ -130,7 +133,7 @@ class WeightSender:
             self._slots.give_up()
             raise
 
-    def _arrange(self, state: Mapping[str, torch.Tensor]) -> _Arrangement:
+    def _arrange(self, state: Mapping[str, Any]) -> _Arrangement:
         if self._arrangement is not None:
             self._arrangement.check(state)
             return self._arrangement

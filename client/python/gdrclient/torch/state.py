@@ -105,7 +105,7 @@ def storage_of(buffer: Buffer) -> torch.UntypedStorage:
     if buffer.route != "local":
         # Only DLPack can put another GPU's memory on this one, but it keeps just the mapping alive.
         storage = torch.from_dlpack(buffer).untyped_storage()
-        storage.gdrclient_buffer = buffer
+        vars(storage).update(buffer=buffer)
         return storage
     if buffer.device == HOST:
         # From Python 3.12 on, frombuffer() does not keep alive an object that has __buffer__().

@@ -31,8 +31,8 @@ cc program.c $(pkg-config --cflags --libs gdrclient)
 	deadline.
 
 *GDRD_SPIN*
-	If this is 0, a copy that waits for gdrd and a channel that waits for its other
-	end sleep at once, instead of polling first.
+	If this is 0, an import or a copy that waits for gdrd, and a channel that waits for
+	its other end, sleep at once, instead of polling first.
 
 # EXAMPLE
 

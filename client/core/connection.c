@@ -60,7 +60,7 @@ bool spin_is_allowed(void) {
 }
 
 void connection_set_spin(Connection *connection, unsigned microseconds) {
-    connection->spin_us = spin_is_allowed() ? microseconds : 0;
+    connection->spin_us = microseconds > 0 && spin_is_allowed() ? microseconds : 0;
 }
 
 static int send_request(Connection *connection, const Writer *request, const FdList *fds,

@@ -22,16 +22,21 @@ static int load(const Cuda **ret, Error *error) {
     return 0;
 }
 
+static _Atomic pid_t started_in;
+
+bool cuda_is_started(void) {
+    pid_t pid = atomic_load(&started_in);
+    return pid != 0 && pid == getpid();
+}
+
 int cuda_get(const Cuda **ret, Error *error) {
     /* Starting again would slow every import. A child of fork() does ask, and so learns why not. */
-    static _Atomic pid_t started_in;
-    pid_t pid = getpid();
     int r = load(ret, error);
-    if (r < 0 || atomic_load(&started_in) == pid)
+    if (r < 0 || cuda_is_started())
         return r;
     r = cuda_initialize(*ret, error);
     if (r >= 0)
-        atomic_store(&started_in, pid);
+        atomic_store(&started_in, getpid());
     return r;
 }
 

@@ -8,6 +8,8 @@
 
 /* Loads libcuda on first use, and starts CUDA. After a failure, the next call tries again. */
 int cuda_get(const Cuda **ret, Error *error);
+/* Whether cuda_get() has succeeded in this process. */
+bool cuda_is_started(void);
 
 /* Returns the driver if this process has already loaded libcuda, or NULL. It does not start CUDA.
  */

@@ -74,6 +74,7 @@ static int send_once(Operation *operation, const Writer *request, const FdList *
     int r = operation_connect(operation, error);
     if (r < 0)
         return r;
+    connection_set_spin(operation->connection, operation->spin_us);
     return connection_call(operation->connection, request, fds, wait_ms, &operation->deadline, ret,
                            error);
 }

@@ -49,6 +49,7 @@ typedef struct {
     gdrclient *client;
     Deadline deadline;
     Connection *connection; /* held between the requests of a sequence; otherwise NULL */
+    unsigned spin_us;       /* for each reply, as connection_set_spin() takes it */
 } Operation;
 
 #define AUTO_OPERATION AUTO(operation_release_connection) Operation

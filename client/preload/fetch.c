@@ -62,10 +62,7 @@ static int get_client(const gdrclient_options *options, gdrclient **ret, Error *
 
 static int ask(Operation *operation, const FileName *names, size_t count, Message *ret,
                Error *error) {
-    int r = operation_connect(operation, error);
-    if (r < 0)
-        return r;
-    connection_set_spin(operation->connection, SPIN_US);
+    operation->spin_us = SPIN_US;
     AUTO_REQUEST request = {0};
     operation_begin_request(operation, &request, METHOD_BROKER_FETCH_IPC);
     writer_begin_array(&request, FIELD_NAMES);

@@ -342,12 +342,17 @@ def test_channels_leave_no_descriptor_or_mapping_behind(create, attach):
         with open("/proc/self/maps") as maps:
             return len(os.listdir("/proc/self/fd")), maps.read().count("memfd:gdrd")
 
-    gc.collect()
-    before = held()
-    for _ in range(5):
+    def use_a_channel():
         with create() as producer, attach() as consumer:
             send(producer, b"x")
             consumer.receive()
+
+    # The first import makes the process a reader, which it stays while the client is open.
+    use_a_channel()
+    gc.collect()
+    before = held()
+    for _ in range(5):
+        use_a_channel()
     assert held() == before
 
 

@@ -8,11 +8,17 @@
 #include "proto/io.gdrd.broker.h"
 #include "proto/types/export_rules.h"
 
+/* gdrd answers in less time than the driver takes to map, and waking a sleeping thread would be a
+ * good part of that. So a process that works with a GPU busy-waits this long for the reply. */
+#define IMPORT_SPIN_US 200
+
 /* The timeout also bounds the requests for chunks, which gdrd answers from memory. It does not
  * bound a copy or a question about the node, which can wait for a driver. */
 static int look_up(Lookup *lookup, const gdrclient_options *options, Error *error) {
     if (options->timeout_ms > 0)
         lookup->wait_ends_at = now_ms() + (uint64_t)options->timeout_ms;
+    if (lookup->device != GDRCLIENT_HOST && cuda_is_started())
+        lookup->operation->spin_us = IMPORT_SPIN_US;
     AUTO_REQUEST request = {0};
     operation_begin_request(lookup->operation, &request, METHOD_BROKER_IMPORT);
     writer_string(&request, FIELD_NAME, lookup->name);

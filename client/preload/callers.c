@@ -58,14 +58,16 @@ static int search_library(struct dl_phdr_info *library, size_t size, void *conte
     return 1;
 }
 
-/* The allocator calls for each of thousands of segments, from the same few places. */
+/* The allocator calls for each of thousands of segments, from the same two places. */
 Caller caller_identify(const void *return_address) {
-    static _Atomic(const void *) last_in_allocator;
-    if (return_address == last_in_allocator)
-        return CALLER_ALLOCATOR;
+    static _Atomic(const void *) known[2];
+    static _Atomic unsigned known_count;
+    for (size_t i = 0; i < ARRAY_LENGTH(known); i++)
+        if (return_address == known[i])
+            return CALLER_ALLOCATOR;
     Search search = {.address = (uintptr_t)return_address};
     dl_iterate_phdr(search_library, &search);
     if (search.caller == CALLER_ALLOCATOR)
-        last_in_allocator = return_address;
+        known[known_count++ % ARRAY_LENGTH(known)] = return_address;
     return search.caller;
 }

@@ -34,8 +34,11 @@ static void forget_counters(void) {
 }
 CALL_IN_FORKED_CHILD(forget_counters)
 
-/* Without a peer in another container, the likely cause is an exporter here that has ended. */
+/* A tensor is opened before it is dropped. So if no handle has led to gdrd, the missing file is a
+ * CPU tensor's, or its exporter was in this container and has ended. */
 static int fetch_counters(const char *name) {
+    if (!fetch_was_tried())
+        return -1;
     INTERLUDE;
     Error error;
     bool has_peer = fetch_has_succeeded();

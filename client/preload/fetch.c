@@ -28,6 +28,7 @@ typedef struct {
 
 /* It is safe for threads and across fork(); see client/lib/client.h. */
 static _Atomic(gdrclient *) shared_client;
+static atomic_bool was_tried;
 static atomic_bool has_succeeded;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -96,6 +97,7 @@ static int choose_deadline(FetchUrgency urgency, uint64_t *ret_ms, Error *error)
 
 int fetch_files(const FileName *names, size_t count, FetchUrgency urgency, FdList *ret,
                 Error *error) {
+    was_tried = true;
     gdrclient_options options = {0};
     int r = choose_deadline(urgency, &options.deadline_ms, error);
     if (r < 0)
@@ -125,6 +127,10 @@ int fetch_files(const FileName *names, size_t count, FetchUrgency urgency, FdLis
     has_succeeded = true;
     guest_log("fetched %s from gdrd", names[0].text);
     return 0;
+}
+
+bool fetch_was_tried(void) {
+    return was_tried;
 }
 
 bool fetch_has_succeeded(void) {

@@ -26,5 +26,7 @@ int fetch_files(const FileName *names, size_t count, FetchUrgency urgency, FdLis
 int fetch_table(const char *name, FetchUrgency urgency, Error *error);
 /* Whether fetch_table() has lately returned this file. */
 bool fetch_has_table(const char *name);
+/* Whether this process has met a handle whose file was not in its own container. */
+bool fetch_was_tried(void);
 /* Whether anything has come from gdrd, so that this process has a peer in another container. */
 bool fetch_has_succeeded(void);

@@ -1,6 +1,7 @@
 #include "client/preload/guest.h"
 
 #include <fcntl.h>
+#include <signal.h>
 
 #include "common/io.h"
 #include "common/text.h"
@@ -50,6 +51,19 @@ void guest_warn_once(atomic_bool *has_warned, const char *format, ...) {
     va_start(values, format);
     write_line(is_first, format, values);
     va_end(values);
+}
+
+int guest_start_thread(void *(*run)(void *unused)) {
+    sigset_t all;
+    sigset_t before;
+    pthread_t thread;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int number = pthread_create(&thread, NULL, run, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (number == 0)
+        pthread_detach(thread);
+    return number;
 }
 
 Interlude interlude_begin(void) {

@@ -54,10 +54,10 @@ RUNS_EARLY long syscall(long sysno, ...) {
     FOR_EACH_ELEMENT (argument, arguments)
         *argument = va_arg(values, long);
     va_end(values);
-    if ((sysno != SYSCALL_PIDFD_OPEN && sysno != SYSCALL_PIDFD_GETFD) ||
-        caller_identify(__builtin_return_address(0)) != CALLER_ALLOCATOR)
-        return next_syscall(sysno, arguments);
-    if (sysno == SYSCALL_PIDFD_OPEN)
+    if (sysno == SYSCALL_PIDFD_GETFD)
+        return segment_get_fd((int)arguments[0], (int)arguments[1], (unsigned)arguments[2]);
+    if (sysno == SYSCALL_PIDFD_OPEN &&
+        caller_identify(__builtin_return_address(0)) == CALLER_ALLOCATOR)
         return segment_open_pidfd((pid_t)arguments[0], (unsigned)arguments[1]);
-    return segment_get_fd((int)arguments[0], (int)arguments[1], (unsigned)arguments[2]);
+    return next_syscall(sysno, arguments);
 }

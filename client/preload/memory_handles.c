@@ -12,13 +12,13 @@
 #define PID_WORD 2
 /* gdrd takes a table of at most 1 MiB. */
 #define SLOTS_MAX (MIB / sizeof(uint64_t))
-#define SLOTS_CHECKED_PER_EXPORT 64
 
 /* The file has only the hashes, in the same order. A free slot has the hash 0. */
 typedef struct {
     uint64_t hash;
     CudaAddress base;
     unsigned long long buffer_id; /* The driver gives no two allocations the same one. */
+    bool is_being_freed;          /* If so, the file has 0 in place of the hash. */
 } Slot;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -27,7 +27,6 @@ static struct {
     int fd; /* -1 once the table has been given up */
     FileIdentity identity;
     Slot *slots;
-    size_t next_checked;
 } table;
 static atomic_size_t slot_count;
 
@@ -83,9 +82,10 @@ static void write_slot(Slot *slot, Slot value) {
         return;
     *slot = value;
     off_t offset = (slot - table.slots) * (off_t)sizeof slot->hash;
+    uint64_t hash = slot->is_being_freed ? 0 : slot->hash;
     if (!fd_has_identity(table.fd, table.identity))
         give_up_table(EBADF);
-    else if (pwrite(table.fd, &slot->hash, sizeof slot->hash, offset) != sizeof slot->hash)
+    else if (pwrite(table.fd, &hash, sizeof hash, offset) != sizeof hash)
         give_up_table(errno);
 }
 
@@ -98,23 +98,17 @@ static void ask_driver(void *value, int attribute, CudaAddress address) {
         (void)get_attribute(value, attribute, address);
 }
 
-static void drop_if_freed(Slot *slot) {
-    unsigned long long buffer_id = 0;
-    if (slot->hash == 0)
-        return;
-    ask_driver(&buffer_id, CUDA_POINTER_BUFFER_ID, slot->base);
-    if (buffer_id != slot->buffer_id)
-        write_slot(slot, (Slot){0});
-}
-
-/* Memory can also go without cuMemFree(), as it does with its context. An old handle becomes a
- * danger only through a new export, so each of those checks some of the slots in turn. */
-static void drop_freed_slots(CudaAddress new_base) {
-    for (size_t i = 0; i < u64_min(slot_count, SLOTS_CHECKED_PER_EXPORT); i++)
-        drop_if_freed(&table.slots[table.next_checked++ % slot_count]);
-    FOR_EACH (slot, table.slots, slot_count)
-        if (slot->base == new_base)
-            drop_if_freed(slot);
+/* Memory can also go without cuMemFree(), as it does with its context or by cuMemFreeAsync(). An
+ * old handle becomes a danger only through a new one, so each new one checks all the others. */
+static void drop_freed_slots(void) {
+    FOR_EACH (slot, table.slots, slot_count) {
+        unsigned long long buffer_id = 0;
+        if (slot->hash == 0)
+            continue;
+        ask_driver(&buffer_id, CUDA_POINTER_BUFFER_ID, slot->base);
+        if (buffer_id != slot->buffer_id)
+            write_slot(slot, (Slot){0});
+    }
 }
 
 static Slot *find_slot(uint64_t hash) {
@@ -142,7 +136,7 @@ static void record_handle(const CudaIpcHandle *handle, CudaAddress address) {
         return;
     ask_driver(&added.base, CUDA_POINTER_RANGE_START, address);
     ask_driver(&added.buffer_id, CUDA_POINTER_BUFFER_ID, address);
-    drop_freed_slots(added.base);
+    drop_freed_slots();
     if (table.fd < 0)
         return;
     Slot *slot = find_slot(0);
@@ -168,16 +162,38 @@ CudaResult memory_handle_get(GetMemoryHandle *next, CudaIpcHandle *handle, CudaA
     return CUDA_OK;
 }
 
-/* The slot goes first, so that no importer finds it once the driver can use the number again. */
+/* Returns whether the memory has any handles. */
+static bool begin_free(CudaAddress address) {
+    INTERLUDE;
+    HOLD(mutex);
+    bool has_handles = false;
+    FOR_EACH (slot, table.slots, slot_count)
+        if (slot->hash != 0 && slot->base == address) {
+            has_handles = slot->is_being_freed = true;
+            write_slot(slot, *slot);
+        }
+    return has_handles;
+}
+
+static void end_free(CudaAddress address, bool is_freed) {
+    INTERLUDE;
+    HOLD(mutex);
+    FOR_EACH (slot, table.slots, slot_count)
+        if (slot->is_being_freed && slot->base == address) {
+            slot->is_being_freed = false;
+            write_slot(slot, is_freed ? (Slot){0} : *slot);
+        }
+}
+
+/* The handles go first, so that no importer finds one once the driver can use its number again.
+ * They come back if the driver refuses, as it does during a graph's capture. The lock is not held
+ * meanwhile, because the driver waits for the GPU. */
 CudaResult memory_handle_free(FreeMemory *next, CudaAddress address) {
-    if (slot_count > 0) {
-        INTERLUDE;
-        HOLD(mutex);
-        FOR_EACH (slot, table.slots, slot_count)
-            if (slot->hash != 0 && slot->base == address)
-                write_slot(slot, (Slot){0});
-    }
-    return next(address);
+    if (slot_count == 0 || !begin_free(address))
+        return next(address);
+    CudaResult result = next(address);
+    end_free(address, result == CUDA_OK);
+    return result;
 }
 
 static int open_table(uint32_t token) {

@@ -16,6 +16,7 @@ libgdrshare = shared_library(
     'memory_handles.c',
     'next.c',
     'offers.c',
+    'read_ahead.c',
     'segment_exports.c',
     'segment_imports.c',
     'token.c',

@@ -1,6 +1,5 @@
 #include "client/preload/offers.h"
 
-#include <signal.h>
 #include <stdio.h>
 #include <sys/queue.h>
 #include <sys/socket.h>
@@ -32,6 +31,8 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static TAILQ_HEAD(OfferList, Offer) offers = TAILQ_HEAD_INITIALIZER(offers);
 /* Only the thread frees it, because it polls the socket without the lock. */
 static Connection *connection;
+/* The thread's new connection, until it becomes `connection`. A silent gdrd makes that long. */
+static _Atomic(Connection *) greeted;
 
 /* These are set before the thread starts, and do not change. */
 static bool has_started;
@@ -41,11 +42,13 @@ static char exporter_name[48];
 
 /* A child that kept the socket would keep the parent's offers alive after the parent has ended. */
 static void forget_offers(void) {
-    if (connection && connection_has_its_socket(connection))
-        fd_close(&connection->stream.fd);
+    Connection *link = connection ? connection : greeted;
+    if (link && connection_has_its_socket(link))
+        fd_close(&link->stream.fd);
     mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     TAILQ_INIT(&offers);
     connection = NULL;
+    greeted = NULL;
     has_started = false;
 }
 CALL_IN_FORKED_CHILD(forget_offers)
@@ -156,26 +159,28 @@ static void remove_deleted_tables(void) {
     }
 }
 
-/* Makes a connection on which gdrd is known to answer. It runs without the lock. */
-static Connection *connect_again(void) {
+/* Sets `greeted` to a connection on which gdrd is known to answer, if it can. It runs without the
+ * lock. */
+static void connect_again(void) {
     Deadline at_once = deadline_start(1);
     Connection *link = NULL;
     Error ignored;
     int socket = -1;
     if (daemon_reconnect(SOCKET_WORKLOAD, socket_path.data, &at_once, &socket, &ignored) < 0 ||
         connection_new(socket, &link, &ignored) < 0)
-        return NULL;
+        return;
+    greeted = link;
     if (send_offers(link, NULL, 0, GREETING_MS, &ignored) < 0)
-        connection_free(MOVE(link));
-    return link;
+        connection_free(atomic_exchange(&greeted, NULL));
 }
 
-/* Brings gdrd up to date, on `fresh` unless that is NULL. Returns the socket, or else -1. */
-static int catch_up(Connection *fresh, bool has_hung_up) {
+/* Brings gdrd up to date, on the new connection if there is one. Returns the socket, or else -1. */
+static int catch_up(bool has_hung_up) {
     HOLD(mutex);
-    if (fresh) {
+    if (greeted) {
         guest_log("connected to gdrd again");
-        connection = fresh;
+        connection = greeted;
+        greeted = NULL;
         Offer *offer;
         TAILQ_FOREACH (offer, &offers, link)
             offer->is_sent = false;
@@ -196,35 +201,19 @@ static void *keep_connected(void *unused) {
     (void)unused;
     pthread_setname_np(pthread_self(), "gdrshare");
     int pause_ms = PAUSE_MIN_MS;
-    for (int socket = catch_up(NULL, false);;) {
+    for (int socket = catch_up(false);;) {
         struct pollfd hang_up = {.fd = socket, .events = POLLRDHUP};
         if (socket >= 0) {
-            socket = catch_up(NULL, poll(&hang_up, 1, PAUSE_MAX_MS) > 0);
+            socket = catch_up(poll(&hang_up, 1, PAUSE_MAX_MS) > 0);
             pause_ms = PAUSE_MIN_MS;
             continue;
         }
         poll(NULL, 0, pause_ms);
         pause_ms = pause_ms * 2 < PAUSE_MAX_MS ? pause_ms * 2 : PAUSE_MAX_MS;
-        socket = catch_up(connect_again(), false);
+        connect_again();
+        socket = catch_up(false);
     }
     return NULL;
-}
-
-/* The thread takes no signals, which are meant for the program's own threads. */
-static void start_thread(void) {
-    sigset_t all;
-    sigset_t before;
-    pthread_t thread;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int number = pthread_create(&thread, NULL, keep_connected, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (number == 0)
-        pthread_detach(thread);
-    else
-        WARN_ONCE("sharing will not outlast a restart of gdrd, because no thread could be "
-                  "started: %s",
-                  strerror(number));
 }
 
 /* A program's name need not be text, and an export's name must be. */
@@ -255,7 +244,11 @@ static int start(Error *error) {
                                             socket_path_of_system(SOCKET_WORKLOAD)));
     if (socket_path.failed)
         return error_set_no_memory(error);
-    start_thread();
+    int number = guest_start_thread(keep_connected);
+    if (number != 0)
+        WARN_ONCE(
+            "sharing will not outlast a restart of gdrd, because no thread could be started: %s",
+            strerror(number));
     return r;
 }
 

@@ -6,10 +6,9 @@
 
 #include "client/preload/guest.h"
 #include "client/preload/next.h"
+#include "client/preload/read_ahead.h"
 #include "client/preload/segments.h"
-
-/* Most tensors have no more allocations than this. A larger one gets full replies afterwards. */
-#define FIRST_FETCH_COUNT 8
+#include "common/io.h"
 
 /* The allocator imports a tensor in one thread, from pidfd_open() to the pidfd's close(). */
 static THREAD_LOCAL struct {
@@ -19,41 +18,56 @@ static THREAD_LOCAL struct {
     pid_t pid;
     bool has_sought_table;
     AliasTable table; /* of the process that has `pid` in this container; `fd` may be -1 */
-    int first_fetched;
-    FdList fetched;
 } import;
 
 /* This spares the search of /proc for each further tensor of one exporter. */
 static THREAD_LOCAL int last_table_number;
 
-static void close_fetched(void) {
-    FOR_EACH (fd, import.fetched.fds, import.fetched.count)
-        fd_close(fd);
-}
-
 static void end_import(void) {
+    INTERLUDE;
     import.is_open = false;
-    close_fetched();
+    read_ahead_end_tensor();
     fd_close(&import.table.fd);
 }
 
+RUNS_EARLY static bool is_importing(int pidfd) {
+    return import.is_open && pidfd == import.pidfd;
+}
+
 RUNS_EARLY void segment_note_close(int fd) {
-    if (import.is_open && fd == import.pidfd)
+    if (is_importing(fd))
         end_import();
+}
+
+static void begin_import(int pidfd, int pidfd_errno, pid_t pid) {
+    if (import.is_open)
+        end_import();
+    import = (__typeof__(import)){
+        .is_open = true, .pidfd = pidfd, .pidfd_errno = pidfd_errno, .pid = pid, .table.fd = -1};
+    read_ahead_begin_tensor();
+}
+
+/* An earlier preload that wraps syscall() hides who has called pidfd_open(). An alias shows all the
+ * same that it was the allocator. */
+static void begin_unseen_import(int pidfd) {
+    char path[48];
+    AUTO_TEXT info = {0};
+    snprintf(path, sizeof path, "/proc/self/fdinfo/%d", pidfd);
+    const char *line =
+        file_read_all(path, 4096, &info) < 0 ? NULL : strstr(text_string(&info), "\nPid:");
+    if (line)
+        begin_import(pidfd, 0, (pid_t)strtol(line + strlen("\nPid:"), NULL, 10));
 }
 
 int segment_open_pidfd(pid_t pid, unsigned flags) {
     int saved_errno = errno;
-    if (import.is_open)
-        end_import();
     int pidfd = (int)next_syscall(SYSCALL_PIDFD_OPEN, (long[SYSCALL_ARGUMENTS]){pid, flags});
     int pidfd_errno = pidfd < 0 ? errno : 0;
     if (pidfd < 0)
         pidfd = eventfd(0, EFD_CLOEXEC);
     if (pidfd < 0)
         return -1;
-    import = (__typeof__(import)){
-        .is_open = true, .pidfd = pidfd, .pidfd_errno = pidfd_errno, .pid = pid, .table.fd = -1};
+    begin_import(pidfd, pidfd_errno, pid);
     errno = saved_errno;
     return pidfd;
 }
@@ -110,36 +124,15 @@ static int take_from_container(int alias) {
     return fd_move(&fd);
 }
 
-static int take_fetched(int alias) {
-    size_t index = (unsigned)(alias - import.first_fetched);
-    return index < import.fetched.count ? fd_move(&import.fetched.fds[index]) : -1;
-}
-
-static int take_from_gdrd(int alias, Error *error) {
-    bool has_run_out = alias - import.first_fetched == (int)import.fetched.count;
-    size_t count = u64_min(has_run_out ? CHUNKS_PER_MESSAGE : FIRST_FETCH_COUNT,
-                           (uint64_t)(INT32_MAX - alias) + 1);
-    FileName names[CHUNKS_PER_MESSAGE];
-    for (size_t i = 0; i < count; i++)
-        names[i] = segment_name(import.pid, alias + (int)i);
-    close_fetched();
-    import.first_fetched = alias;
-    int r = fetch_files(names, count, FETCH_NEEDED, &import.fetched, error);
-    return r < 0 ? r : take_fetched(alias);
-}
-
 static int take_alias(int alias) {
-    int fd = take_fetched(alias);
-    if (fd >= 0)
-        return fd;
-    fd = take_from_container(alias);
+    int fd = take_from_container(alias);
     if (fd == -ESTALE)
         WARN_ONCE("refused an expandable segment, because its exporter has freed that memory. The "
                   "exporter must keep memory until its importers have opened it.");
     if (fd >= 0 || fd == -ESTALE)
         return fd;
     Error error;
-    fd = take_from_gdrd(alias, &error);
+    fd = read_ahead_take(import.pid, alias, &error);
     if (fd >= 0)
         return fd;
     WARN_ONCE("cannot map an expandable segment of another process: %s. %s", error.message,
@@ -158,7 +151,9 @@ static int take_real_number(int number, unsigned flags) {
 
 static int take_descriptor(int pidfd, int number, unsigned flags) {
     INTERLUDE;
-    if (!import.is_open || pidfd != import.pidfd)
+    if (number >= ALIAS_MIN && !is_importing(pidfd))
+        begin_unseen_import(pidfd);
+    if (!is_importing(pidfd))
         return take_from_process(pidfd, number, flags);
     return number >= ALIAS_MIN ? take_alias(number) : take_real_number(number, flags);
 }

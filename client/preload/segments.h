@@ -12,12 +12,10 @@
  *
  * The importer's pidfd_getfd() of an alias first tries its own container. There the exporter has a
  * table from aliases to descriptors, in a memfd that is found through /proc, so that no gdrd is
- * needed. Otherwise it fetches the descriptor. A tensor's aliases mostly follow each other, so the
- * next ones come in the same reply. Those that turn out not to belong to the tensor are closed with
- * the pidfd, since they would keep memory alive that the exporter may free.
+ * needed. Otherwise it fetches the descriptor (read_ahead.h).
  *
- * All of this applies only to calls from the allocator (callers.h). Other code that exports a
- * descriptor, such as NCCL's, sends it over a socket and needs the real one. */
+ * Only the allocator (callers.h) is given aliases. Other code that exports a descriptor, such as
+ * NCCL's, sends it over a socket and needs the real one. */
 #pragma once
 
 #include <sys/types.h>
@@ -55,10 +53,11 @@ int segment_open_own(int alias);
 
 /* segment_imports.c */
 
-/* These two stand in for the allocator's system calls, and set errno as those do. */
+/* These two stand in for the system calls, and set errno as those do. The first is only for the
+ * allocator. The second passes on any call that concerns neither such a pidfd nor an alias. */
 int segment_open_pidfd(pid_t pid, unsigned flags);
 int segment_get_fd(int pidfd, int number, unsigned flags);
-/* Call this before any descriptor is closed. It is safe in a signal handler. */
+/* Call this before any descriptor is closed. For any but the pidfd it only reads a variable. */
 void segment_note_close(int fd);
 
 /* Linux has the same numbers on every architecture, but older headers lack them. */

@@ -62,6 +62,14 @@ def test_a_stale_memory_handle_is_refused_where_the_driver_gives_other_memory(ip
     assert importer("read") == "2"
 
 
+def test_a_handle_stays_valid_if_the_driver_refuses_to_free_its_memory(ipc):
+    exporter, importer = ipc.agent(), ipc.agent()
+    memory = exporter.share(4)
+    exporter("fail-to-free")
+    importer("open", memory)
+    assert importer("read") == "4"
+
+
 def test_segments_pass_and_a_stale_one_is_refused(ipc):
     exporter, importer = ipc.agent(), ipc.agent()
     stale = exporter("export-segments", "45,10")

@@ -38,10 +38,10 @@ def run_both_ways(ipc, start, program, *words, **env):
             start(program, role, path, *words, preload=preload, **env)
             for role in ("export", "import")
         ]
-    failure = pairs[False][1].receive().get("error", "")
-    assert "InvalidContext" in failure or "DeviceUninitialized" in failure or "context" in failure
     answers = [side.receive() for side in pairs[True]]
     assert not any("error" in answer for answer in answers), answers
+    failure = pairs[False][1].receive().get("error", "")
+    assert "invalid device context" in failure or "DeviceUninitialized" in failure, failure
     eventually(lambda: ipc.exporters() == [], "the exporter has left gdrd's list")
     return answers
 

@@ -48,11 +48,14 @@ static void passes_on_results_and_errno(void **state) {
 
     assert_true(close(fd) == -1 && errno == EBADF);
     assert_true(shm_unlink(name) == -1 && errno == ENOENT);
+    assert_true(shm_open(name, O_RDWR, 0) == -1 && errno == ENOENT);
     assert_true(close(INT32_MAX) == -1 && errno == EBADF);
     assert_true(shm_open("/cuda.shm.odd", O_RDWR, 0) == -1 && errno == ENOENT);
     assert_true(ftruncate(-1, 0) == -1 && errno == EBADF);
     /* This is pidfd_open(), for a pid that cannot exist. */
     assert_true(syscall(434, INT32_MAX, 0) == -1 && (errno == ESRCH || errno == ENOSYS));
+    /* This is pidfd_getfd(), with no pidfd and with a number in the range of the aliases. */
+    assert_true(syscall(438, -1, INT32_MAX, 0) == -1 && (errno == EBADF || errno == ENOSYS));
 }
 
 static void leaves_another_preload_its_calls(void **state) {

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import json
 import os
 import re
 import signal
@@ -12,7 +13,7 @@ import pytest
 
 from support import BUILD, IS_SANITIZED, MIB, SOURCE, clean_environment, eventually
 from support.containers import BUILD_INSIDE
-from support.cuda_ipc import COUNTS_BYTES, INVALID_CONTEXT, KEY, MAP_FAILED, PRELOAD
+from support.cuda_ipc import COUNTS_BYTES, INVALID_CONTEXT, INVALID_HANDLE, KEY, MAP_FAILED, PRELOAD
 
 
 def export_all(exporter, byte=5):
@@ -77,6 +78,29 @@ def test_each_mechanism_works_by_each_way_to_the_driver(ipc, route):
     import_all(importer, exporter, export_all(exporter))
     exporter("export-fd", slot=1)
     assert ipc.notes() == []
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["first", "last"])
+def test_each_mechanism_works_beside_a_preload_that_wraps_the_same_calls(ipc, order):
+    libraries = [f"{BUILD_INSIDE}/{name}" for name in (PRELOAD, "tests/libother-preload.so")]
+    env = {"LD_PRELOAD": ":".join(libraries[::order])}
+    exporter = ipc.agent("linked", **env)
+    shared = export_all(exporter)
+    for importer in (ipc.agent(**env), ipc.agent_beside(exporter, **env)):
+        import_all(importer, exporter, shared)
+    assert ipc.notes() == []
+
+
+def test_memory_that_went_unseen_is_noticed_among_many_handles(ipc):
+    """The stand-in gives the freed memory's number to the next export, whatever its address."""
+    exporter, importer = ipc.agent(), ipc.agent()
+    exporter("export-more", 200)
+    stale = exporter.share(1)
+    exporter("export-more", 200)
+    exporter("alloc", 2, slot=1)
+    exporter("free-unseen")
+    exporter("export", slot=1)
+    assert importer.result("open", stale) == INVALID_HANDLE
 
 
 def test_one_importer_tells_apart_exporters_with_its_own_pid(ipc):
@@ -265,12 +289,32 @@ def test_the_files_go_with_the_process_and_not_with_its_child(ipc, end):
     exporter.agent.process.wait(30)
 
 
-def test_freed_segments_are_held_by_nobody(ipc, driver):
+def test_a_child_does_not_keep_a_connection_that_gdrd_has_yet_to_answer(ipc):
+    first = ipc.agent(preload=False)
+    exporter = ipc.agent_beside(first, GDRD_SHARE_LOG=1)
+    with stopped(ipc.daemon):
+        exporter("export-event")
+        eventually(lambda: "lost the connection to gdrd" in ipc.notes(), "it has given up")
+        eventually(exporter.has_socket, "it has connected again")
+        pid = exporter.pid()
+        exporter("fork")
+    eventually(lambda: "connected to gdrd again" in ipc.notes(), "gdrd has answered")
+    os.kill(pid, signal.SIGKILL)
+    eventually(lambda: ipc.exporters() == [], "the process is not listed", seconds=15)
+    first.agent.stop()
+    exporter.agent.process.wait(30)
+
+
+@pytest.mark.parametrize("imports", [1, 9])
+def test_freed_segments_are_held_by_nobody(ipc, driver, imports):
+    """The importer fetches ahead, and for longer if its imports come with no pause."""
     exporter, importer = ipc.agent(), ipc.agent()
     before = driver.used_memory()
     kept = exporter("export-segments", "2,0")
     exporter("export-segments", "4,0", slot=1)
-    importer("open-segments", kept)
+    importer.agent.send("\n".join([f"open-segments 0 {kept}"] * imports))
+    for _ in range(imports):
+        assert json.loads(importer.agent.process.stdout.readline())["result"] == 0
     exporter("free-segments", slot=1)
     eventually(lambda: driver.used_memory() == before + 4 * MIB, "only the kept two are left")
 

@@ -47,6 +47,9 @@ class IpcAgent:
     def descriptors(self):
         return list(Path(f"/proc/{self.pid()}/fd").iterdir())
 
+    def has_socket(self):
+        return any(fd.is_socket() for fd in self.descriptors())
+
     def shm(self):
         return Path(f"/proc/{self.pid()}/root/dev/shm")
 

@@ -137,11 +137,37 @@ static int do_free_unseen(Slot *slot, const char *word) {
     return free_memory(slot->address);
 }
 
+/* Succeeds if the driver refuses, as it does while a stream is being captured. */
+static int do_fail_to_free(Slot *slot, const char *word) {
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    CudaResult (*begin_capture)(void *, int) = dlsym(driver, "cuStreamBeginCapture_v2");
+    CudaResult (*end_capture)(void *, void **) = dlsym(driver, "cuStreamEndCapture");
+    void *stream = NULL;
+    void *graph = NULL;
+    CUDA_TRY(cuda.cuStreamCreate(&stream, 0));
+    CUDA_TRY(begin_capture(stream, CUDA_CAPTURE_MODE_GLOBAL));
+    int refusal = do_free(slot, word);
+    (void)end_capture(stream, &graph);
+    CUDA_TRY(cuda.cuStreamDestroy_v2(stream));
+    return refusal == CUDA_CAPTURE_UNSUPPORTED ? 0 : -EINVAL;
+}
+
 static int do_export(Slot *slot, const char *word) {
     (void)word;
     CudaIpcHandle handle;
     CUDA_TRY(cuda.cuIpcGetMemHandle(&handle, slot->address));
     return answer_with_handle(&handle);
+}
+
+/* Exports as many further allocations as the word says, and never frees them. */
+static int do_export_more(Slot *slot, const char *word) {
+    (void)slot;
+    for (unsigned count = parse_byte(word); count > 0; count--) {
+        CudaAddress address = 0;
+        CUDA_TRY(cuda.cuMemAlloc_v2(&address, GRANULE));
+        CUDA_TRY(cuda.cuIpcGetMemHandle(&(CudaIpcHandle){0}, address));
+    }
+    return 0;
 }
 
 static int do_open(Slot *slot, const char *word) {
@@ -352,7 +378,9 @@ static const struct {
     {"read", do_read},
     {"free", do_free},
     {"free-unseen", do_free_unseen},
+    {"fail-to-free", do_fail_to_free},
     {"export", do_export},
+    {"export-more", do_export_more},
     {"open", do_open},
     {"close", do_close},
     {"make-event", do_make_event},

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import threading
 import time
 from multiprocessing.connection import Client, Listener
 
@@ -22,9 +23,15 @@ def connect(role, path):
     raise TimeoutError("the exporter does not listen")
 
 
+def end_with_input():
+    os.read(0, 1)
+    os._exit(0)
+
+
 @contextlib.contextmanager
 def meet(role, path):
-    """Gives the connection. A failure becomes the program's answer."""
+    """Gives the connection. A failure becomes the program's answer, and it ends with its test."""
+    threading.Thread(target=end_with_input, daemon=True).start()
     try:
         with connect(role, path) as connection:
             yield connection

@@ -37,6 +37,8 @@ static int meet(bool is_exporter, const char *path) {
     strncpy(address.sun_path, path, sizeof address.sun_path - 1);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
     if (is_exporter) {
+        timeval patience = {100};
+        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
         umask(0);
         require(bind(fd, (sockaddr *)&address, sizeof address) == 0 && listen(fd, 1) == 0, "bind");
         return accept(fd, nullptr, nullptr);

@@ -12,7 +12,7 @@ from peer import meet
 from torch.multiprocessing.reductions import reduce_tensor
 
 role, path, rounds = sys.argv[1], sys.argv[2], int(sys.argv[3])
-SLOW_CYCLES = 2_000_000
+SLOW_CYCLES = 500_000
 
 
 def export(peer):

@@ -15,7 +15,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from bench import fairness, load, nccl
+from bench import fairness, load, nccl, preload
 from support import BUILD, MIB, clean_environment, eventually, temporary_folder
 from support.keeper import Keeper
 from support.nodes import Node
@@ -150,6 +150,21 @@ def measure_updates(stack):
         ("With two copies, from fp32", "update-alternating-cast", "One cast"),
     ):
         print_row(work, name, baseline, f"{name}-baseline")
+
+
+def measure_preload(stack):
+    if os.geteuid() != 0 or not shutil.which("nvidia-smi") or not importlib.util.find_spec("torch"):
+        print_note("The preload is not measured: it needs root, a GPU and PyTorch.")
+        return
+    stock = "PyTorch alone, in one container"
+    rows = {
+        "import": ("Import 16 GB under the preload, between containers", stock),
+        "segments": ("The same, in expandable segments", stock),
+        "training": ("A training step under the preload", "Without it"),
+    }
+    for name in preload.measure(stack, start_daemon(stack), samples):
+        work, baseline = rows[name]
+        print_row(work, f"preload-{name}", baseline, f"preload-{name}-baseline")
 
 
 def measure_nccl(stack):
@@ -341,6 +356,7 @@ def main():
         "load": measure_load,
         "handover": measure_handover,
         "updates": measure_updates,
+        "preload": measure_preload,
         "nccl": measure_nccl,
         "lookups": measure_lookups,
         "scans": measure_scans,

@@ -103,6 +103,12 @@ space; see *GDRD_KEY* below.
 	the signals. It warns first if the preload cannot act in that program, as in one
 	that is static or setuid.
 
+	The preload carries memory handles, event handles, and PyTorch's reference counts
+	and expandable segments. Both sides must run under it. The key does not guard a
+	memory handle, which any process on the GPU can open. UCX and NIXL refuse a peer
+	in another PID namespace regardless. *ls* lists the processes that share, and
+	those that have ended with an event pending. cuda-ipc.md in the manual has more.
+
 	*--nccl* also sets the variables that load gdrd's experimental plugin for NCCL,
 	which is for jobs whose ranks are all on one node. A variable that is set in the
 	environment or in NCCL's configuration files is kept, with a warning if it works
@@ -200,10 +206,12 @@ These use the operator socket, which normally only root on the host can reach.
 	Without a key, the space is that of the caller's pod, job, container or user.
 
 *GDRD_DEADLINE*
-	The default for *--deadline*.
+	The default for *--deadline*, and the longest that the preload waits for a file
+	from gdrd.
 
 *GDRD_SHARE_LOG*
-	If this is 1, the preload says on standard error what it does.
+	If this is 1, the preload says on standard error what it does. If it is an
+	absolute path, those lines are appended to that file.
 
 *NO_COLOR*
 	If this is set, gdrctl does not colour its output even on a terminal.

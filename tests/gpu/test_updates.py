@@ -90,6 +90,29 @@ def start(keeper, driver, cleanup, in_place):
     return start_script
 
 
+def test_an_update_waits_for_the_work_that_still_reads_the_weights(start, driver):
+    if not driver.is_real:
+        pytest.skip("it needs a real GPU")
+    script = """
+train_and_send(1)
+own = {name: torch.empty_like(tensor) for name, tensor in master.items()}
+mapper, copier = shared.WeightReceiver("policy"), shared.WeightReceiver("policy", into=own)
+side, found = torch.cuda.Stream(), []
+for step, stream in ((2, None), (3, side)):
+    trainer = threading.Thread(target=train_and_send, args=[step])
+    trainer.start()
+    for receiver, weights in ((mapper, mapper.state), (copier, own)):
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(200_000_000)
+            before = weights["0"].clone()
+        assert receiver.update(None, stream=stream)
+        found.append([before.max().item(), weights["0"].min().item()])
+    trainer.join()
+say(found=found)
+"""
+    assert start(TRAINER, script).receive()["found"] == [[1, 2], [1, 2], [2, 3], [2, 3]]
+
+
 THOUSAND_SENDS = """
 train_and_send(0)
 input()
@@ -135,7 +158,9 @@ def test_a_thousand_updates(start, keeper, in_place):
         assert on_gpu < 8 * MIB or "PYTEST_XDIST_WORKER" in os.environ, report
 
 
+# These two end with their input, so that they cannot outlive a test that is killed.
 ENDLESS_SENDS = """
+threading.Thread(target=lambda: (sys.stdin.read(), os._exit(0)), daemon=True).start()
 for step in range(FIRST, 1 << 40):
     train_and_send(step, NUMBER)
 """
@@ -145,6 +170,7 @@ latest = [-1, -1]
 def answer():
     for _ in sys.stdin:
         say(latest=latest)
+    os._exit(0)
 
 threading.Thread(target=answer, daemon=True).start()
 while True:

@@ -268,7 +268,6 @@ def read_metadata(encoded: bytes) -> Any:
     """Return only the user's metadata, for an index whose tensors are known."""
     with _reading():
         if encoded.startswith(_METADATA_FIRST):
-            return json.JSONDecoder().raw_decode(encoded[len(_METADATA_FIRST) :].decode().lstrip())[
-                0
-            ]
-        return _parse(encoded).get("metadata")
+            rest = encoded[len(_METADATA_FIRST) :].decode().lstrip()
+            return json.JSONDecoder().raw_decode(rest)[0]
+        return _parse(encoded).get("metadata") if b'"metadata"' in encoded else None

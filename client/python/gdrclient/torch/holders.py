@@ -28,6 +28,17 @@ def _attach(client: Client, shard: Shard, ordinal: int) -> StateDict:
     return open_state(client.attach(name, ordinal, read_only=True), Origin(name, client))
 
 
+def _settle(ordinal: int, stream: Any) -> Any:
+    """Wait for the whole device unless there is a stream, and return the stream to go on with.
+
+    The library's own wait for a device spares captures, but takes far longer than PyTorch's.
+    """
+    if stream is not None or ordinal == HOST:
+        return stream
+    torch.cuda.synchronize(ordinal)
+    return torch.cuda.current_stream(ordinal)
+
+
 class MappingHolder:
     """Maps one rank's shard, and moves that mapping from update to update."""
 
@@ -48,6 +59,7 @@ class MappingHolder:
         if self._rank is None and len(found) == 1:
             self._rank = 0
         if self.state is not None:
+            stream = _settle(self.state.buffer.device, stream)
             self.state._move(self._client, choose_shard(found, self._rank, None).name, stream)
             return
         shard, ordinal = place_shard(found, self._rank, self._device)
@@ -64,7 +76,7 @@ class MappingHolder:
 
     def sleep(self, stream: Any) -> None:
         if self.state is not None and not self.state.buffer.is_asleep:
-            self.state.sleep(stream=stream)
+            self.state.sleep(stream=_settle(self.state.buffer.device, stream))
 
 
 class CopyingHolder:
@@ -117,14 +129,13 @@ class CopyingHolder:
     def commit(self, stream: Any) -> None:
         self._is_whole = False
         try:
-            if stream is None and self._ordinal != HOST:
-                torch.cuda.synchronize(self._ordinal)
+            stream = _settle(self._ordinal, stream)
             on_stream = contextlib.nullcontext() if stream is None else torch.cuda.stream(stream)
             # An engine may have made its tensors in inference mode, which alone can write to them.
             with on_stream, torch.inference_mode():
                 packing.copy_all(self._copies)
             if self._ordinal != HOST:
-                (stream or torch.cuda.current_stream(self._ordinal)).synchronize()
+                stream.synchronize()
         finally:
             self.sleep(stream)
         self._is_whole = True

@@ -54,6 +54,13 @@ are labels in PCI order, not CUDA ordinals.
 	Test each assigned pair of a GPU and a NIC with an RDMA write. With *--share*,
 	test each route for sharing memory instead.
 
+	*--share* also tests the preload on this driver. Two processes, each with its own
+	PID namespace and /dev/shm, share memory, events, and PyTorch's counts and
+	segments. That needs root or user namespaces. With two GPUs it then times copies
+	between them beside a spinning kernel, which decides the route of NCCL's plugin.
+	That kernel slows other work on both GPUs for up to two seconds. A test that
+	cannot be set up is reported as untried, and is no failure.
+
 *snapshot* _DIR_ | _FILE_ | -
 	Save the node in a new or empty folder, or as a tar archive in a new _FILE_ whose
 	name ends with .tar. With -, write the archive to standard output. Each of these

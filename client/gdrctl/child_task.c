@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "common/clock.h"
@@ -13,7 +14,11 @@
 #define REAP_PATIENCE_MS 2000
 #define REAP_STEP_US 2000
 
-static _Noreturn void run_child(ChildTask *task, const void *context, int write_end) {
+/* In a child, this is the pipe for its result. */
+static int result_fd = -1;
+
+_Noreturn void child_task_resume(ChildTask *task, const void *context, int write_end) {
+    result_fd = write_end;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     /* Some drivers print, which would spoil gdrctl's JSON or its text for a shell's eval. */
     dup2(STDERR_FILENO, STDOUT_FILENO);
@@ -25,6 +30,15 @@ static _Noreturn void run_child(ChildTask *task, const void *context, int write_
         _exit(1);
     for (;;)
         pause();
+}
+
+int child_task_keep_pipe(void) {
+    return fcntl(result_fd, F_SETFD, 0) < 0 ? negative_errno() : result_fd;
+}
+
+/* Only the system call itself can make the child the first process of a PID namespace. */
+static pid_t fork_into(unsigned long namespaces) {
+    return namespaces ? (pid_t)syscall(SYS_clone, namespaces | SIGCHLD, 0, 0, 0, 0) : fork();
 }
 
 static int read_result(int fd, uint64_t deadline, Text *result) {
@@ -57,8 +71,8 @@ void child_task_end(const pid_t *child) {
         usleep(REAP_STEP_US);
 }
 
-int child_task_start(ChildTask *task, const void *context, unsigned timeout_s, pid_t *child,
-                     json_object **ret) {
+int child_task_start_in(unsigned long namespaces, ChildTask *task, const void *context,
+                        unsigned timeout_s, pid_t *child, json_object **ret) {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
         return negative_errno();
@@ -66,11 +80,11 @@ int child_task_start(ChildTask *task, const void *context, unsigned timeout_s, p
     AUTO_CLOSE int write_end = ends[1];
     /* Otherwise the child would inherit buffered output, and might print it again. */
     fflush(NULL);
-    *child = fork();
+    *child = fork_into(namespaces);
     if (*child < 0)
         return negative_errno();
     if (*child == 0)
-        run_child(task, context, write_end);
+        child_task_resume(task, context, write_end);
     fd_close(&write_end);
 
     AUTO_TEXT result = {0};
@@ -79,6 +93,11 @@ int child_task_start(ChildTask *task, const void *context, unsigned timeout_s, p
         return r;
     const char *problem = NULL;
     return object_parse(result.data, result.length - 1, ret, &problem);
+}
+
+int child_task_start(ChildTask *task, const void *context, unsigned timeout_s, pid_t *child,
+                     json_object **ret) {
+    return child_task_start_in(0, task, context, timeout_s, child, ret);
 }
 
 int child_task_run(ChildTask *task, const void *context, unsigned timeout_s, json_object **ret) {

@@ -22,3 +22,12 @@ int child_task_run(ChildTask *task, const void *context, unsigned timeout_s, jso
 int child_task_start(ChildTask *task, const void *context, unsigned timeout_s, pid_t *child,
                      json_object **ret);
 void child_task_end(const pid_t *child);
+
+/* Like child_task_start(), but in the new namespaces of a mask of CLONE_NEW flags. `*child` is
+ * negative if the kernel refuses them. libc does not know of this fork, so the task must soon
+ * execute a program. It gives that program the descriptor from child_task_keep_pipe(), with which
+ * the program calls child_task_resume() to answer in the task's place. */
+int child_task_start_in(unsigned long namespaces, ChildTask *task, const void *context,
+                        unsigned timeout_s, pid_t *child, json_object **ret);
+int child_task_keep_pipe(void);
+_Noreturn void child_task_resume(ChildTask *task, const void *context, int write_end);

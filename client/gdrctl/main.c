@@ -7,6 +7,7 @@
 
 #include "client/gdrctl/command_line.h"
 #include "client/gdrctl/print/json_output.h"
+#include "client/gdrctl/verify/preload_trial.h"
 #include "common/program/log.h"
 #include "config.h"
 
@@ -32,6 +33,7 @@ static int run(Invocation *invocation, int argc, char **argv, Error *error) {
 }
 
 int main(int argc, char **argv) {
+    preload_trial_serve_if_asked(argc, argv);
     Invocation invocation = {0};
     Error error;
     int r = run(&invocation, argc, argv, &error);

@@ -98,6 +98,9 @@ static uint32_t find_object(const Allocation *allocation) {
 }
 
 CudaResult cuIpcGetMemHandle(CudaIpcHandle *handle, CudaAddress address) {
+    CudaResult fault = machine_fault("cuIpcGetMemHandle");
+    if (fault != CUDA_OK)
+        return fault;
     const Allocation *allocation = standin_find_allocation(address);
     if (!allocation || !allocation->is_legacy || allocation->is_imported)
         return CUDA_INVALID_VALUE;

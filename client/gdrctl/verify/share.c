@@ -1,5 +1,6 @@
-/* `gdrctl verify --share` tries each route in each placement of a publisher and an importer, and
- * reports. trial.h describes the whole of verify, and gdrctl.varlink the placements.
+/* `gdrctl verify --share` tries each route in each placement of a publisher and an importer, then
+ * each mechanism of the preload and the relay's copies, and reports. trial.h describes the whole of
+ * verify, and gdrctl.varlink the placements.
  *
  * Some routes are expected to be blocked, such as a mapping by fd between isolated GPUs. So the
  * node is verified if no trial fails, and each placement that can be set up has a route that works.
@@ -15,6 +16,8 @@
 #include "client/gdrctl/print/json_output.h"
 #include "client/gdrctl/print/table.h"
 #include "client/gdrctl/varlink_session.h"
+#include "client/gdrctl/verify/preload_trial.h"
+#include "client/gdrctl/verify/relay_trial.h"
 #include "client/gdrctl/verify/share_trial.h"
 #include "client/gdrctl/verify/trial.h"
 #include "proto/formats/gdrctl.h"
@@ -32,6 +35,8 @@ typedef struct {
     const char *gpus[SIDE_COUNT]; /* UUIDs; the importer's is NULL if there is only one GPU */
     const char *device_paths[SIDE_COUNT]; /* their /dev/nvidiaN, or NULL if unknown */
     json_object *trials;                  /* the array of results so far */
+    json_object *preload;                 /* the same for the preload's mechanisms */
+    json_object *relay;                   /* and for the directions of the relay's copies */
     bool has_failed;
 } Verification;
 
@@ -102,15 +107,11 @@ static bool has_result(const json_object *outcome, const char *result) {
 
 /* Returns the side's TrialOutcome, and makes one up if the child gives none. The caller ends
  * `*child`. */
-static json_object *start_side(const Verification *verification, ChildTask *task,
-                               const ShareSide *side, pid_t *child) {
+static json_object *start_side(const Verification *verification, ChildTask *task, const void *side,
+                               pid_t *child) {
     json_object *outcome = NULL;
-    if (child_task_start(task, side, verification->invocation->timeout_s, child, &outcome) < 0) {
-        outcome = object_new();
-        field_set_string(outcome, FIELD_RESULT, VALUE_TRIAL_RESULT_FAILED);
-        field_set_string(outcome, FIELD_MESSAGE, "the trial hung or crashed");
-        field_set_string(outcome, FIELD_REMEDY, "Look in dmesg for a fault of the GPU.");
-    }
+    if (child_task_start(task, side, verification->invocation->timeout_s, child, &outcome) < 0)
+        return trial_make_crash();
     return outcome;
 }
 
@@ -134,16 +135,22 @@ static json_object *try_route(const Verification *verification, json_object *pub
     return outcome;
 }
 
+static void record_outcome(Verification *verification, json_object *record,
+                           const json_object *outcome) {
+    const JsonKey outcome_keys[] = {FIELD_RESULT, FIELD_MESSAGE, FIELD_REMEDY};
+    FOR_EACH_ELEMENT (key, outcome_keys)
+        field_set_string(record, *key, field_string(outcome, *key));
+    if (has_result(outcome, VALUE_TRIAL_RESULT_FAILED))
+        verification->has_failed = true;
+}
+
 static void record_trial(Verification *verification, const char *placement, gdrclient_route route,
                          const json_object *outcome) {
     json_object *record = array_add_object(verification->trials);
     field_set_string(record, FIELD_PLACEMENT, placement);
     field_set_string(record, FIELD_ROUTE, route_name(route));
-    const JsonKey outcome_keys[] = {FIELD_RESULT, FIELD_PATH, FIELD_MESSAGE, FIELD_REMEDY};
-    FOR_EACH_ELEMENT (key, outcome_keys)
-        field_set_string(record, *key, field_string(outcome, *key));
-    if (has_result(outcome, VALUE_TRIAL_RESULT_FAILED))
-        verification->has_failed = true;
+    record_outcome(verification, record, outcome);
+    field_set_string(record, FIELD_PATH, field_string(outcome, FIELD_PATH));
 }
 
 /* One publisher stays alive while a new importer tries each route. */
@@ -185,6 +192,39 @@ static void try_placements(Verification *verification, const char *key) {
     try_placement(verification, VALUE_PLACEMENT_ISOLATED, publisher, importer);
 }
 
+static void try_preload(Verification *verification, const char *key) {
+    PreloadTrial trial = {.socket = verification->invocation->options[OPTION_SOCKET],
+                          .key = key,
+                          .gpu = verification->gpus[PUBLISHER],
+                          .timeout_s = verification->invocation->timeout_s};
+    FOR_EACH_ELEMENT (mechanism, ipc_mechanisms) {
+        AUTO_JSON *outcome = preload_trial_run(&trial, mechanism);
+        json_object *record = array_add_object(verification->preload);
+        field_set_string(record, FIELD_MECHANISM, mechanism->name);
+        record_outcome(verification, record, outcome);
+    }
+}
+
+static json_object *try_relay_copies(const Verification *verification, const char *const *gpus) {
+    if (!gpus[1])
+        return trial_make_problem(VALUE_TRIAL_RESULT_UNTRIED, "this trial needs two GPUs",
+                                  "Run it where a process can use two.");
+    AUTO(child_task_end) pid_t child = 0;
+    return start_side(verification, relay_trial, gpus, &child);
+}
+
+/* A PCIe path can lose writes in one direction only, so both are tried. */
+static void try_relay(Verification *verification) {
+    for (size_t side = 0; side < SIDE_COUNT && verification->gpus[side]; side++) {
+        const char *gpus[] = {verification->gpus[side], verification->gpus[1 - side]};
+        AUTO_JSON *outcome = try_relay_copies(verification, gpus);
+        json_object *record = array_add_object(verification->relay);
+        field_set_string(record, FIELD_FROM, gpus[0]);
+        field_set_string(record, FIELD_TO, gpus[1]);
+        record_outcome(verification, record, outcome);
+    }
+}
+
 static const char *describe_trial(Arena *arena, const json_object *trial) {
     if (field(trial, FIELD_MESSAGE))
         return arena_printf(arena, "%s. %s", field_string(trial, FIELD_MESSAGE),
@@ -194,13 +234,34 @@ static const char *describe_trial(Arena *arena, const json_object *trial) {
     return "";
 }
 
+static void add_row(Table *table, const char *first, const char *second, const json_object *trial) {
+    table_add(table, first);
+    table_add(table, second);
+    table_add_word(table, field_string(trial, FIELD_RESULT));
+    table_add(table, describe_trial(table->arena, trial));
+}
+
+static bool has_untried(json_object *trials) {
+    FOR_EACH_JSON (trial, trials)
+        if (has_result(trial, VALUE_TRIAL_RESULT_UNTRIED))
+            return true;
+    return false;
+}
+
 static void print_verification(const Verification *verification) {
     Table table = TABLE_WITH_HEADER(verification->arena, "GPUs", "Route", "Result", "Detail");
-    FOR_EACH_JSON (trial, verification->trials) {
-        table_add(&table, field_string(trial, FIELD_PLACEMENT));
-        table_add(&table, field_string(trial, FIELD_ROUTE));
-        table_add_word(&table, field_string(trial, FIELD_RESULT));
-        table_add(&table, describe_trial(verification->arena, trial));
+    FOR_EACH_JSON (trial, verification->trials)
+        add_row(&table, field_string(trial, FIELD_PLACEMENT), field_string(trial, FIELD_ROUTE),
+                trial);
+    table_print(&table);
+
+    putchar('\n');
+    table = TABLE_WITH_HEADER(verification->arena, "For", "Trial", "Result", "Detail");
+    FOR_EACH_JSON (trial, verification->preload)
+        add_row(&table, "preload", field_string(trial, FIELD_MECHANISM), trial);
+    FOR_EACH_JSON (trial, verification->relay) {
+        bool is_forward = field_is(trial, FIELD_FROM, verification->gpus[PUBLISHER]);
+        add_row(&table, "NCCL", is_forward ? "peer copy" : "copy back", trial);
     }
     table_print(&table);
 
@@ -209,7 +270,8 @@ static void print_verification(const Verification *verification) {
         limit = " With one GPU, no route between two was tried.";
     else if (!can_isolate(verification))
         limit = " gdrd does not know the GPUs' device nodes, so isolation was not tried.";
-    printf("\n%s%s\n", verification->has_failed ? "Not verified." : "Verified.", limit);
+    printf("\n%s%s%s\n", verification->has_failed ? "Not verified." : "Verified.", limit,
+           has_untried(verification->preload) ? " The preload could not be tried." : "");
 }
 
 int command_verify_share(const Invocation *invocation, Error *error) {
@@ -231,7 +293,11 @@ int command_verify_share(const Invocation *invocation, Error *error) {
     AUTO_JSON *result = object_new();
     field_set_strings(result, FIELD_GPUS, verification.gpus, verification.gpus[IMPORTER] ? 2 : 1);
     verification.trials = field_add_array(result, FIELD_TRIALS);
+    verification.preload = field_add_array(result, FIELD_PRELOAD);
+    verification.relay = field_add_array(result, FIELD_RELAY);
     try_placements(&verification, key);
+    try_preload(&verification, key);
+    try_relay(&verification);
     field_set_bool(result, FIELD_VERIFIED, !verification.has_failed);
 
     if (invocation->options[OPTION_JSON])

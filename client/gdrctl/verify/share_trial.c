@@ -30,12 +30,6 @@ static int deny_device(const char *path) {
 /* Does one side's work. It writes the outcome itself, unless it returns an error. */
 typedef int SideWork(LibrarySession *session, const ShareSide *side, Writer *outcome, Error *error);
 
-static void write_failure(Writer *outcome, const Error *error) {
-    const char *result =
-        error->code == ERROR_NO_ROUTE ? VALUE_TRIAL_RESULT_BLOCKED : VALUE_TRIAL_RESULT_FAILED;
-    trial_write_problem(outcome, result, error->message, error->remedy);
-}
-
 static void run_confined(SideWork *work, const ShareSide *side, Writer *outcome) {
     if (side->denied_device && deny_device(side->denied_device) < 0) {
         trial_write_problem(
@@ -50,7 +44,7 @@ static void run_confined(SideWork *work, const ShareSide *side, Writer *outcome)
     Error error;
     if (library_session_open(&session, side->socket, side->key, 0, &error) < 0 ||
         work(&session, side, outcome, &error) < 0)
-        write_failure(outcome, &error);
+        trial_write_error(outcome, &error);
 }
 
 static int publish(LibrarySession *session, const ShareSide *side, Writer *outcome, Error *error) {

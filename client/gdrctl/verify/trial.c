@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include "client/gdrctl/json_tree.h"
 #include "proto/formats/gdrctl.h"
 #include "proto/io.gdrd.node.h"
 #include "proto/types/pci_address.h"
@@ -16,6 +17,25 @@ void trial_write_problem(Writer *outcome, const char *result, const char *messag
     writer_string(outcome, FIELD_RESULT, result);
     writer_string(outcome, FIELD_MESSAGE, message);
     writer_string(outcome, FIELD_REMEDY, remedy);
+}
+
+void trial_write_error(Writer *outcome, const Error *error) {
+    const char *result =
+        error->code == ERROR_NO_ROUTE ? VALUE_TRIAL_RESULT_BLOCKED : VALUE_TRIAL_RESULT_FAILED;
+    trial_write_problem(outcome, result, error->message, error->remedy);
+}
+
+json_object *trial_make_problem(const char *result, const char *message, const char *remedy) {
+    json_object *outcome = object_new();
+    field_set_string(outcome, FIELD_RESULT, result);
+    field_set_string(outcome, FIELD_MESSAGE, message);
+    field_set_string(outcome, FIELD_REMEDY, remedy);
+    return outcome;
+}
+
+json_object *trial_make_crash(void) {
+    return trial_make_problem(VALUE_TRIAL_RESULT_FAILED, "the trial hung or crashed",
+                              "Look in dmesg for a fault of the GPU.");
 }
 
 static bool is_same_uuid(const char *uuid, const char *name) {

@@ -26,8 +26,7 @@ static int open_gpu(const Cuda *cuda, const char *pci, CudaDevice *ret, Error *e
     }
 }
 
-/* The context stays current for the rest of the trial, as in any program that uses the GPU. */
-static int enter_primary_context(const Cuda *cuda, CudaDevice device, Error *error) {
+int trial_enter_primary_context(const Cuda *cuda, CudaDevice device, Error *error) {
     CudaContext *context = NULL;
     CudaResult result = cuda->cuDevicePrimaryCtxRetain(&context, device);
     if (result != CUDA_OK)
@@ -38,8 +37,8 @@ static int enter_primary_context(const Cuda *cuda, CudaDevice device, Error *err
     return 0;
 }
 
-static int create_allocation(const Cuda *cuda, CudaDevice device, CudaHandle *ret, size_t *ret_size,
-                             Error *error) {
+int trial_create_allocation(const Cuda *cuda, CudaDevice device, CudaHandle *ret, size_t *ret_size,
+                            Error *error) {
     CudaAllocationProperties properties = cuda_allocation_properties(device, CUDA_HANDLE_POSIX_FD);
     /* Without this flag, the memory cannot be registered as peer memory. */
     properties.flags.rdma_capable = cuda_has_attribute(cuda, device, CUDA_ATTRIBUTE_VMM_GDR);
@@ -57,8 +56,8 @@ static int create_allocation(const Cuda *cuda, CudaDevice device, CudaHandle *re
     return 0;
 }
 
-static int map_allocation(const Cuda *cuda, CudaDevice device, CudaHandle handle, size_t size,
-                          void **ret, Error *error) {
+int trial_map_allocation(const Cuda *cuda, CudaDevice device, CudaHandle handle, size_t size,
+                         void **ret, Error *error) {
     CudaAddress address = 0;
     CudaResult result = cuda->cuMemAddressReserve(&address, size, 0, 0, 0);
     if (result != CUDA_OK)
@@ -83,16 +82,16 @@ static int allocate_on_gpu(const char *pci, TrialBuffer *ret, Error *error) {
     r = open_gpu(cuda, pci, &device, error);
     if (r < 0)
         return r;
-    r = enter_primary_context(cuda, device, error);
+    r = trial_enter_primary_context(cuda, device, error);
     if (r < 0)
         return r;
     CudaHandle handle = 0;
     size_t size = 0;
-    r = create_allocation(cuda, device, &handle, &size, error);
+    r = trial_create_allocation(cuda, device, &handle, &size, error);
     if (r < 0)
         return r;
     TrialBuffer buffer = {0};
-    r = map_allocation(cuda, device, handle, size, &buffer.address, error);
+    r = trial_map_allocation(cuda, device, handle, size, &buffer.address, error);
     if (r < 0)
         return r;
     gdrclient_error *failure = NULL;

@@ -7,7 +7,7 @@
 
 #include "client/gdrctl/verify/trial.h"
 #include "client/lib/include/gdrclient.h"
-#include "common/error.h"
+#include "common/driver/cuda_driver.h"
 
 /* It has TRIAL_BYTES, and lasts as long as the trial's process. */
 typedef struct {
@@ -20,3 +20,11 @@ int trial_buffer_allocate(const char *gpu, TrialBuffer *ret, Error *error);
 int trial_buffer_write(const TrialBuffer *buffer, const uint8_t from[static TRIAL_BYTES],
                        Error *error);
 int trial_buffer_read(const TrialBuffer *buffer, uint8_t to[static TRIAL_BYTES], Error *error);
+
+/* These are the steps by which a buffer on a GPU is made. The context stays current for the rest of
+ * the trial, as in any program that uses the GPU. */
+int trial_enter_primary_context(const Cuda *cuda, CudaDevice device, Error *error);
+int trial_create_allocation(const Cuda *cuda, CudaDevice device, CudaHandle *ret, size_t *ret_size,
+                            Error *error);
+int trial_map_allocation(const Cuda *cuda, CudaDevice device, CudaHandle handle, size_t size,
+                         void **ret, Error *error);

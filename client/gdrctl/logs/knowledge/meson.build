@@ -21,6 +21,7 @@ built_in_knowledge = custom_target(
     'mpi.ini',
     'nvshmem.ini',
     'transfer_engines.ini',
+    'gdrd.ini',
   ),
   output: 'built_in_files.h',
   command: [find_program('embed.py'), '@OUTPUT@', '@INPUT@'],

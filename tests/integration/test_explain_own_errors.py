@@ -1,0 +1,86 @@
+"""explain knows what the preload and the plugin really say, so no new wording escapes it."""
+
+import pytest
+
+from support import MIB
+from support.nccl import Rank, link
+from support.programs import gdrctl_json
+
+KEY = "k" * 32
+NCCL_FAILS = "torch.distributed.DistBackendError: NCCL error, unhandled system error"
+CUDA_FAILS = "    cls._new_shared_cuda(\nRuntimeError: CUDA error: mapping of buffer object failed"
+
+
+@pytest.fixture
+def likeliest_cause(node):
+    node.add_rails(1)
+    words = ["--root", node.save(), "explain", "--fail-on", "never"]
+    return lambda log: gdrctl_json(*words, stdin=log.encode())["findings"][0]["code"]
+
+
+@pytest.fixture
+def start_rank(folder, cleanup, driver):
+    def start(**env):
+        own = {"GDRD_SOCKET": folder / "run/gdrd.sock", "GDRD_KEY": KEY}
+        rank = Rank(driver.environment() | own | env)
+        cleanup.callback(rank.stop)
+        return rank
+
+    return start
+
+
+def failure(rank, *words):
+    rank.send(*words)
+    return f"NCCL WARN {rank.receive()['log']}\n{NCCL_FAILS}\n"
+
+
+@pytest.mark.parametrize(
+    ("config", "env", "cause"),
+    [
+        ("", {"GDRD_SOCKET": "/none"}, "gdrd-unreachable"),
+        ("", {"GDRD_KEY": "o" * 32}, "gdrd-spaces-differ"),
+        ("", {"GDRD_KEY": "short"}, "plugin-names-cause"),
+        ("AllowCopies = no", {}, "relay-not-offered"),
+        ("RelayRanksPerWorkload = 1", {}, "plugin-names-cause"),
+    ],
+)
+def test_a_rank_cannot_join(
+    start_daemon, configure, start_rank, likeliest_cause, config, env, cause
+):
+    start_daemon(*configure(config))
+    sender, receiver = start_rank(), start_rank(**env)
+    sender("listen", 1)
+    log = failure(sender, "connect", 0, receiver("listen", 0)["handle"])
+    assert likeliest_cause(log + failure(receiver, "accept", 0)) == cause
+
+
+def test_a_rank_fails_later(daemon, start_rank, likeliest_cause):
+    sender, receiver = start_rank(), start_rank()
+    link(sender, receiver)
+    handle = receiver("listen", 1)["handle"]
+    for cause, words in [
+        ("plugin-not-on-every-rank", ("connect", 1, "02".ljust(len(handle), "0"))),
+        ("plugin-several-nodes", ("connect", 1, handle[:16] + "31" * 16 + handle[48:])),
+        ("plugin-settings-overridden", ("register", 0, "private", 2 * MIB)),
+    ]:
+        assert likeliest_cause(failure(sender, *words)) == cause
+    receiver("post", 0, 0, 8)
+    sender.kill()
+    assert likeliest_cause(failure(receiver, "await", 0)) == "rank-lost"
+
+
+@pytest.mark.parametrize(
+    ("exporters", "importers", "cause"),
+    [
+        ({"GDRD_SOCKET": "/none"}, {}, "gdrd-unreachable"),
+        ({}, {"GDRD_SOCKET": "/none"}, "gdrd-unreachable"),
+        ({}, {"GDRD_KEY": KEY}, "gdrd-spaces-differ"),
+        ({}, {"GDRD_KEY": "short"}, "preload-names-cause"),
+        ({"preload": False}, {}, "preload-not-on-both-sides"),
+        ({"STANDIN_IPC_LAYOUT": "moved"}, {"STANDIN_IPC_LAYOUT": "moved"}, "preload-too-old"),
+    ],
+)
+def test_an_event_does_not_open(ipc, likeliest_cause, exporters, importers, cause):
+    exporter, importer = ipc.agent(**exporters), ipc.agent(GDRD_DEADLINE=0.5, **importers)
+    assert importer.result("open-event", exporter("export-event")) != 0
+    assert likeliest_cause(ipc.errors.read_text() + CUDA_FAILS) == cause

@@ -16,6 +16,10 @@ if bundle != ''
     bundle / 'lib/libgdrclient.so.' + libgdrclient_version,
     rename: 'libgdrclient.so.1', install_dir: portable_folder / 'lib', install_mode: 'rw-r--r--',
   )
+  install_data(
+    bundle / 'lib/libgdrshare.so', bundle / 'lib/libnccl-net-gdrd.so',
+    install_dir: portable_folder / 'lib', install_mode: 'rw-r--r--',
+  )
   configure_file(
     input: 'cdi/gdrd.json.in', output: 'gdrd.json',
     configuration: {'portable_folder': portable_folder},

@@ -7,5 +7,5 @@ nccl_plugin = shared_library(
   link_args: ['-Wl,--version-script=' + nccl_plugin_map, '-Wl,-z,nodelete'],
   link_depends: nccl_plugin_map,
   install: true,
-  install_dir: for_wheel ? helper_folder : get_option('libdir'),
+  install_dir: library_folder,
 )

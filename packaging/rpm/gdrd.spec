@@ -88,6 +88,8 @@ fi
 %config(noreplace) %{_sysconfdir}/cdi/gdrd.json
 %{_bindir}/gdrd
 %{_bindir}/gdrctl
+%{_libdir}/libgdrshare.so
+%{_libdir}/libnccl-net-gdrd.so
 %{_prefix}/libexec/gdrd
 %{_prefix}/lib/gdrd
 %{_prefix}/lib/systemd/system/gdrd*

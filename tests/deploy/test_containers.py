@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from support import SOURCE
+from support.roots import OLDEST_CAT
 
 RUN = "podman run --rm --device gdrd.io/broker=default"
 
@@ -36,6 +37,26 @@ def test_a_container_has_its_own_space_and_no_operator_socket(site):
     assert site.run(f"{inside} printenv GDRD_SOCKET") == "/run/gdrd/gdrd.sock"
     site.run(f"{inside} gdrctl ls --all", status=2)
     site.run(f"{inside} rm /run/gdrd/gdrd.sock", status=1)
+
+
+@pytest.mark.parametrize(("image", "cat"), [("debian-11", "cat"), ("glibc-2.28", OLDEST_CAT)])
+@pytest.mark.parametrize(
+    ("options", "start"),
+    [
+        ("", "gdrctl share --"),
+        ("-e LD_PRELOAD=libgdrshare.so:libnccl-net-gdrd.so", ""),
+        ("-v /usr/lib/gdrd/portable:/opt/gdrd:ro", "/opt/gdrd/bin/gdrctl share --"),
+    ],
+)
+def test_a_containers_first_process_gets_the_preload(site, image, cat, options, start):
+    command = f"{RUN} {options} --rootfs /site/{image}:O {start} {cat} /proc/1/maps 2>&1"
+    said = site.run(command)
+    assert "/libgdrshare.so" in said and "gdrctl" not in said and "ld.so:" not in said
+
+
+def test_a_container_finds_the_plugin(site):
+    inside = f"{RUN} --rootfs /site/debian-11:O gdrctl share --nccl --"
+    assert site.run(f"{inside} printenv NCCL_NET_PLUGIN") == "/usr/lib/libnccl-net-gdrd.so"
 
 
 def test_the_plain_bind_mounts(site):

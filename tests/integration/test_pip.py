@@ -18,8 +18,12 @@ pytestmark = pytest.mark.skipif(IS_SANITIZED, reason="pip makes a build of its o
 # The distribution's Python has the build backends, so that pip needs no network.
 PYTHON = "/usr/bin/python3"
 OFFLINE = ["--no-index", "--no-build-isolation"]
-PROGRAMS = {"bin/gdrd", "bin/gdrctl"} | {
-    f"libexec/gdrd/gdrd-{helper}" for helper in ("probe", "checker", "copier", "fleet", "keeper")
+HELPERS = ["probe", "checker", "copier", "fleet", "keeper", "relay"]
+PROGRAMS = {"bin/gdrd", "bin/gdrctl"} | {f"libexec/gdrd/gdrd-{helper}" for helper in HELPERS}
+# `gdrctl share` names these in the variables.
+LIBRARIES = {
+    "LD_PRELOAD": "libexec/gdrd/libgdrshare.so",
+    "NCCL_NET_PLUGIN": "libexec/gdrd/libnccl-net-gdrd.so",
 }
 
 # The first line starts a private gdrd, and that the probe. Putting GPU memory needs the checker,
@@ -85,7 +89,8 @@ def check_installation(folder, prefix, added, python, **env):
     """`added` holds the files that pip put under `prefix`."""
     package = next(prefix.rglob("gdrclient/__init__.py")).parent
     sources = files_under(PACKAGE / "gdrclient") | {"libgdrclient.so.1"}
-    expected = PROGRAMS | {str((package / name).relative_to(prefix)) for name in sources}
+    expected = {str((package / name).relative_to(prefix)) for name in sources}
+    expected |= PROGRAMS | set(LIBRARIES.values())
 
     def essential(files):
         return {name for name in files if "__pycache__" not in name and ".dist-info/" not in name}
@@ -97,6 +102,8 @@ def check_installation(folder, prefix, added, python, **env):
     said = run("unshare", "--mount", "sh", "-ec", SESSION, python, ATTACH, cwd=folder, **env)
     assert said == f"hello hello {package}/__init__.py\n{package}/libgdrclient.so.1\n"
     assert GPU_A in [gpu["uuid"] for gpu in json.loads((folder / "topo.json").read_text())["gpus"]]
+    said = run(prefix / "bin/gdrctl", "share", "--nccl", "printenv", *LIBRARIES, **env)
+    assert said.split() == [str(prefix / path) for path in LIBRARIES.values()]
 
 
 @pytest.mark.slow

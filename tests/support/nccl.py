@@ -3,6 +3,7 @@
 from support import BUILD, MIB, clean_environment
 from support.programs import Agent
 
+AGENT = BUILD / "tests/standin/nccl-agent"
 PLUGIN = BUILD / "client/nccl/libnccl-net-gdrd.so"
 SYSTEM_ERROR, INVALID_USAGE, REMOTE_ERROR = 2, 5, 6
 
@@ -16,8 +17,8 @@ def relay_of(daemon):
 class Rank(Agent):
     """A running tests/standin/nccl_agent.c."""
 
-    def __init__(self, env, version=11, prefix=()):
-        command = [*prefix, BUILD / "tests/standin/nccl-agent", PLUGIN, str(version)]
+    def __init__(self, env, version=11, prefix=(), agent=AGENT, plugin=PLUGIN):
+        command = [*prefix, agent, plugin, str(version)]
         super().__init__(command, clean_environment(NCCL_DEBUG="WARN", **env))
 
     def succeed(self):

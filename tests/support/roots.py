@@ -15,6 +15,8 @@ FOR_LATER = (
     "libevent-core-2.1-7 libexpat1 ibverbs-providers gcc libc6-dev pkg-config podman runc "
     "slurmd slurmctld slurm-client munge python3"
 )
+# In make_oldest()'s root, this stands in for cat, because the static busybox takes no preload.
+OLDEST_CAT = "iconv -f UTF-8 -t UTF-8"
 
 
 def built(pattern):
@@ -68,8 +70,10 @@ def make_oldest(root):
     (root / "tmp").chmod(0o1777)
     for folder in ("lib64", "bin"):
         (root / folder).symlink_to(f"usr/{folder}")
-    for name in ("ld-linux-x86-64.so.2", "libc.so.6", "libdl.so.2", "libpthread.so.0"):
+    libraries = ["ld-linux-x86-64.so.2", "libc.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1"]
+    for name in libraries:
         shutil.copy(sysroot("x86_64") / "lib64" / name, root / "usr/lib64")
+    shutil.copy(sysroot("x86_64") / "usr/bin/iconv", root / "usr/bin")
     shutil.copy(shutil.which("busybox"), root / "usr/bin")
     subprocess.run(["chroot", root, "/bin/busybox", "--install", "-s", "/usr/bin"], check=True)
     return root

@@ -73,10 +73,10 @@ class Site(Machine):
         super().__init__(cleanup, {"/site": folder})
 
         self.run(SHOW_THE_NODE)
-        gpus = ";".join(f"{gpu.uuid} {gpu.address}" for gpu in self.node.gpus)
+        self.gpus = ";".join(f"{gpu.uuid} {gpu.address}" for gpu in self.node.gpus)
         nics = ";".join(f"{name}=EBADF,peermem" for name in self.node.nics)
         self.run(
-            f"systemctl set-environment 'STANDIN_GPUS={gpus}' 'STANDIN_NICS={nics}' "
+            f"systemctl set-environment 'STANDIN_GPUS={self.gpus}' 'STANDIN_NICS={nics}' "
             "STANDIN_FAULTS=/site/faults"
         )
         self._configure()

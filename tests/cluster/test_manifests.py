@@ -7,9 +7,10 @@ import pytest
 
 from support import BUILD, SOURCE, code_blocks
 from support.drivers import GPU_A, GPU_B, PCI_A, PCI_B, STANDIN_FOLDER
+from support.nccl import Rank, link, stream
 
 MANIFESTS = SOURCE / "packaging/kubernetes"
-EXAMPLES = ["check", "sidecar", "shared-gpu", "compute-domain", "copy"]
+EXAMPLES = ["check", "sidecar", "shared-gpu", "compute-domain", "copy", "preload", "nccl"]
 KUBECTL = "kubectl -n gdrd-example"
 IN_GDRD = "kubectl -n gdrd exec ds/gdrd --"
 GPUS = f"{GPU_A} {PCI_A};{GPU_B} {PCI_B}"
@@ -173,6 +174,68 @@ def test_compute_domain(node, start):
     assert said == "Hello from the GPU by fabric"
 
 
+# There is no PyTorch here, so this does by the driver's calls what the example's programs do.
+SHARES_BY_IPC = """
+import ctypes, os, sys, time
+from pathlib import Path
+
+class Handle(ctypes.Structure):
+    _fields_ = [("bytes", ctypes.c_ubyte * 64)]
+
+def call(name, *arguments):
+    assert getattr(cuda, name)(*arguments) == 0, name
+
+def wait_for(path):
+    while not path.exists():
+        time.sleep(0.1)
+
+cuda, context, address = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+handle, text, exchange = Handle(), ctypes.create_string_buffer(5), Path("/exchange")
+assert os.getpid() == 1
+call("cuInit", 0)
+call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
+call("cuCtxSetCurrent", context)
+if sys.argv[1] == "producer":
+    call("cuMemAlloc_v2", ctypes.byref(address), 1 << 21)
+    call("cuIpcGetMemHandle", ctypes.byref(handle), address)
+    (exchange / "draft").write_bytes(handle)
+    (exchange / "draft").rename(exchange / "handle")
+    wait_for(exchange / "done")
+    call("cuMemcpyDtoH_v2", text, address, 5)
+    print(text.raw.decode())
+else:
+    wait_for(exchange / "handle")
+    handle = Handle.from_buffer_copy((exchange / "handle").read_bytes())
+    call("cuIpcOpenMemHandle_v2", ctypes.byref(address), handle, 1)
+    call("cuMemcpyHtoD_v2", address, b"Hello", 5)
+    (exchange / "done").touch()
+"""
+
+
+def test_preload(node, start):
+    (pod,) = [item for item in render(node, "examples/preload") if item["kind"] == "Pod"]
+    adapt(pod["spec"], "workload", STANDIN_GPUS=GPUS, STANDIN_OPENABLE=GPU_A)
+    for container in pod["spec"]["containers"]:
+        container["args"] = [SHARES_BY_IPC, container["name"]]
+    create(node, [pod])
+    assert output(node, "preload", "producer") == "Hello"
+
+
+def test_nccl(node, start):
+    """There is no NCCL here, so the ranks only load the plugin, and look for their space."""
+    service, job = sorted(render(node, "examples/nccl"), key=lambda item: item["kind"] == "Job")
+    pod = job["spec"]["template"]["spec"]
+    adapt(pod, "workload")
+    pod["containers"][0]["args"] = [
+        "import ctypes, os; ctypes.CDLL(os.environ['NCCL_NET_PLUGIN']).ncclNetPlugin_v11; "
+        "print(os.uname().nodename, flush=True); os.execvp('gdrctl', ['gdrctl', 'ls'])"
+    ]
+    create(node, [service, job])
+    node.run(f"{KUBECTL} wait job/nccl --for=condition=complete --timeout=180s")
+    said = node.run(f"{KUBECTL} logs -l job-name=nccl -c rank; {KUBECTL} delete job/nccl svc/ranks")
+    assert "nccl-0\n" in said and "nccl-1\n" in said and said.count(" key:") == 2
+
+
 KEEPS_IMPORTING = """
 import gdrclient, itertools, time
 client = gdrclient.Client()
@@ -242,6 +305,28 @@ def test_an_export_survives_updates_and_a_crash_while_a_pod_imports_it(node, sta
     assert kept["generation"] == export["generation"]
     node.run(f"{KUBECTL} delete pod importer publisher")
     node.until(lambda: not gdrctl(node, "ls --all")["exports"], "it ends with its publisher")
+
+
+def test_a_replaced_pod_stays_while_ranks_use_its_relay(node, cleanup):
+    def start_rank(gpu):
+        env = {"LD_LIBRARY_PATH": BUILD / STANDIN_FOLDER, "GDRD_KEY": "k" * 32}
+        env |= {"STANDIN_GPUS": GPUS, "STANDIN_OPENABLE": gpu}
+        rank = Rank(env, prefix=["nsenter", "--all", f"--target={node.init}"])
+        cleanup.callback(rank.stop)
+        return rank
+
+    first, second, late = map(start_rank, (GPU_A, GPU_B, GPU_B))
+    link(first, second)
+    (old,) = gdrd_pods(node)
+    node.run("kubectl -n gdrd rollout restart ds/gdrd")
+    node.until(lambda: node.run("pgrep -x await-relay || true"), "the old pod waits")
+    link(late, first, slot=1)
+    stream(first, second)
+    stream(late, first, slot=1)
+    assert "deletionTimestamp" in gdrd_pods(node)[old]["metadata"]
+    for rank in first, second, late:
+        rank.stop()
+    node.until(lambda: old not in gdrd_pods(node), "the old pod has gone")
 
 
 def test_a_deleted_pod_loses_its_exports_and_pods_still_reach_it(node, start):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import BUILD, MIB
+from support import BUILD, MIB, code_blocks
 from support.containers import docker_cgroup, start_container
 from support.python import PACKAGE, python_environment, run_python
 from support.pytorch import run_torch
@@ -152,6 +152,13 @@ def test_a_buffer_is_read_in_place(driver, daemon, module, array):
     """
     env = daemon.env | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     assert run_python(script, env) == "True [[0.0, 1.0, 2.0], [3.0, 4.0, 5.0]]\n"
+
+
+def test_the_recipe_for_buffers_runs_as_written(driver, daemon):
+    need(driver, "cupy")
+    publish, attach, fail = code_blocks("docs/python.md", "python")[-3:]
+    script = f"import cupy, gdrclient\n{publish}{attach}print(array.shape)\n{fail}"
+    assert run_python(script, daemon.env) == "(512, 512)\nwait-timed-out\n"
 
 
 def test_a_loaded_file_attaches(driver, daemon, folder):

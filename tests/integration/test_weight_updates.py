@@ -32,6 +32,8 @@ for line in sys.stdin:
     except gdrclient.Error as error:
         answer = error.code
     print(json.dumps(answer, default=lambda _: None), flush=True)
+# Taking PyTorch's modules apart would be most of a test's time.
+os._exit(0)
 """
 
 
@@ -140,6 +142,22 @@ def test_a_new_trainer_takes_over_and_persistent_weights_outlast_it(run):
         assert held(WeightReceiver("p")) == [103, -103] and len(shards()) == 1
         shared.withdraw("p")
         assert gdrclient.Client().exports() == []
+    """)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_sender_goes_on_after_its_updates_have_been_withdrawn(run, in_place):
+    run(f"""
+        sender = WeightSender("p", in_place={in_place})
+        sender.send(weights(1), 1)
+        receiver = WeightReceiver("p")
+        if not {in_place}:
+            sender.send(weights(2), 2)
+        shared.withdraw("p")
+        with warnings.catch_warnings(record=True) as caught:
+            sender.send(weights(3), 3, timeout=0)
+        assert "new memory" in str(caught[0].message) and held(receiver) == [1, 1]
+        assert receiver.update() and held(receiver) == [3, 3]
     """)
 
 
@@ -454,7 +472,7 @@ def test_a_rank_s_death_neither_hangs_the_others_nor_piles_up_their_shards(
     victim.kill()
     survivor.receive()
     (warning,) = survivor("caught")
-    assert "another rank has ended" in warning
+    assert "a rank has ended" in warning
     assert worker("receiver.update(), held(receiver)") == [False, [1, 1]]
     assert worker("len(shards())") == (1 if in_place else 2)
 

@@ -25,7 +25,7 @@ from gdrclient.torch.state import StateDict
 # up the trainer if one of them has been stopped, or waits for another rank that has failed.
 _WAKING_SECONDS = 3
 # A wait for readers does not hear of another rank's death, so a long one stops this often to look.
-_RANK_CHECK_SECONDS = 1
+_CHECK_SECONDS = 1
 
 
 @dataclass(eq=False)
@@ -188,11 +188,15 @@ class Slots:
             return False
         return True
 
-    def _await_no_readers(self, name: str, generation: int, countdown: Countdown) -> str | None:
-        """Wait until the generation has no reader, or else return why that may never be known."""
-        has_peers = self._count > 1
+    def _await_no_readers(
+        self, name: str, generation: int, countdown: Countdown, may_be_broken: bool
+    ) -> str | None:
+        """Wait until the generation has no reader, or else return why that may never be known.
+
+        Receivers leave a shard only for a run that has all its leases.
+        """
         while True:
-            timeout = countdown.left_up_to(_RANK_CHECK_SECONDS) if has_peers else countdown.left()
+            timeout = countdown.left_up_to(_CHECK_SECONDS) if may_be_broken else countdown.left()
             try:
                 self._client.wait_for_no_readers(name, generation, timeout=timeout)
                 return None
@@ -201,8 +205,8 @@ class Slots:
                     return error.message
                 if error.code != "wait-timed-out":
                     raise
-                if has_peers and not self._run_in(self._client.exports()).has_every_sender():
-                    return "another rank has ended, and receivers have no whole update to move to"
+                if may_be_broken and not self._run_in(self._client.exports()).has_every_sender():
+                    return "a receiver holds the old, and a rank has ended or has been withdrawn"
                 if countdown.is_over():
                     error.remedy = "Have every receiver call update() or sleep() between batches."
                     raise
@@ -211,9 +215,11 @@ class Slots:
         """Make the slot writable, or drop it. Return whether its shard was still published."""
         name, slot.is_offered = self._shard_name(slot), False
         was_listed = self._withdraw(name)
+        may_be_broken = self._count > 1 or not was_listed
         try:
             while slot.generations:
-                if reason := self._await_no_readers(name, slot.generations[-1], countdown):
+                generation = slot.generations[-1]
+                if reason := self._await_no_readers(name, generation, countdown, may_be_broken):
                     self._slots.remove(slot)
                     message = f"{self._name!r} takes new memory for this update: {reason}"
                     warnings.warn(message, RuntimeWarning, stacklevel=4)

@@ -220,11 +220,15 @@ def test_a_reader_that_closes_its_descriptors_still_counts(client, start_reader)
 
 
 @pytest.mark.parametrize("hidden", ["reader", "gdrd"])
-def test_pid_namespaces_hide_no_reader(start_daemon, start_reader, monkeypatch, hidden):
+def test_pid_namespaces_hide_no_reader(start_daemon, start_reader, monkeypatch, cleanup, hidden):
     need_root()
     need_programs("unshare")
     unshare = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
     daemon = start_daemon(prefix=unshare if hidden == "gdrd" else ())
+    if hidden == "gdrd":
+        # unshare ignores the signal with which a daemon is stopped.
+        cleanup.callback(daemon.process.wait)
+        cleanup.callback(daemon.process.kill)
     monkeypatch.setenv("GDRD_KEY", KEY)
     with open_client(daemon, monkeypatch, key=KEY) as client:
         generation = share(client, "w", persistent=True)
@@ -233,9 +237,6 @@ def test_pid_namespaces_hide_no_reader(start_daemon, start_reader, monkeypatch, 
             client.wait_for_no_readers("w", generation, timeout=0)
         reader("os._exit(0)")
         assert outcome(client, "w", generation, 60) == "none"
-    if hidden == "gdrd":
-        daemon.process.kill()
-        daemon.process.wait()
 
 
 def test_a_process_can_hold_more_buffers_than_one_table_has_slots(client, daemon):

@@ -648,7 +648,7 @@ int gdrclient_buffer_read(gdrclient_buffer *buffer, size_t offset, void *to, siz
                           gdrclient_error **error);
 
 /* Makes a loader, which copies ranges of files into the buffer. For a GPU it takes the device's
- * primary context, a stream and 1 MiB of pinned memory. Only one thread at a time may use a loader.
+ * primary context, a stream and 2 MiB of pinned memory. Only one thread at a time may use a loader.
  * To reach the speed of the GPU's link, give 8 to 16 threads a loader each, and ranges of many MiB.
  * The buffer stays mapped until its loaders are freed, even after gdrclient_release().
  * It is new in version 0.2.0. */

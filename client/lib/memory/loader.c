@@ -12,9 +12,9 @@
 
 #include "client/lib/memory/buffer.h"
 
-/* All the slots together fit a core's own cache. Slots of 8 MiB were a fifth slower, since reading
- * into them is bound by the speed of the main memory. */
-#define SLOT_BYTES (512 * KIB)
+/* With smaller slots the loaders queue for the driver's lock, which every copy takes. Much larger
+ * ones no longer fit a core's own cache, and reading into them is bound by the main memory. */
+#define SLOT_BYTES MIB
 #define SLOT_COUNT 2
 
 struct gdrclient_loader {

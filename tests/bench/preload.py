@@ -11,7 +11,7 @@ from support import BUILD, clean_environment
 from support.cuda_ipc import PRELOAD
 
 TRAINING_ROUNDS = 40
-IMPORT_ROUNDS = 7
+IMPORT_ROUNDS = 15
 UNDER_PRELOAD = ["env", f"LD_PRELOAD={BUILD / PRELOAD}"]
 # The process becomes PID 1 of its own namespace, and gets its own /dev/shm.
 CONTAINER = [
@@ -67,6 +67,11 @@ def measure(stack, daemon, samples):
         pairs[name] = [
             {case: Worker(stack, prefix, env) for case, prefix in CASES.items()} for _ in range(2)
         ]
+    # One that is still starting CUDA would hold up the others' calls to the driver.
+    for sides in pairs.values():
+        for workers in sides:
+            for worker in workers.values():
+                worker("free")
     for name, (exporters, importers) in pairs.items():
         time_imports(name, exporters, importers, samples)
         yield name

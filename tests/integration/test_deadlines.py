@@ -69,15 +69,6 @@ def start_script(folder, cleanup, driver):
     return start
 
 
-@contextlib.contextmanager
-def stopped(daemon):
-    daemon.process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        daemon.process.send_signal(signal.SIGCONT)
-
-
 def listen(path, cleanup, backlog=8):
     listener = cleanup.enter_context(socket.socket(socket.AF_UNIX))
     path.parent.mkdir(exist_ok=True)
@@ -108,7 +99,7 @@ def test_every_call_keeps_its_deadline(daemon, start_script, of_client, of_call,
                 assert "may still" in error.message, error
     """
     finish = start_script(CALLS % of_client, after, **env)
-    with stopped(daemon):
+    with daemon.stopped():
         finish()
 
 
@@ -160,7 +151,7 @@ def test_a_timeout_holds_when_gdrd_is_stopped(daemon, start_script):
         )
         for call in calls
     ]
-    with stopped(daemon), ThreadPoolExecutor() as pool:
+    with daemon.stopped(), ThreadPoolExecutor() as pool:
         scripts = [pool.submit(finish) for finish in finishes]
         assert daemon.json("get", "x", "--wait", 0.1, status=2)["error"]["code"] == "daemon-silent"
         for script in scripts:
@@ -186,7 +177,7 @@ def test_a_timeout_holds_when_the_queue_is_full(folder, cleanup, start_script):
 
 def test_gdrctl_keeps_its_deadline(daemon):
     commands = ["status", "ls", "ls --all", "get x", "rm x", "put x - --host", "env nccl", "watch"]
-    with stopped(daemon):
+    with daemon.stopped():
         for command in commands:
             answer = daemon.json(*command.split(), "--deadline", "0.05", status=2)
             assert answer["error"]["code"] == "daemon-silent", command
@@ -209,7 +200,7 @@ def test_ctrl_c_ends_every_call_whichever_thread_gets_it(daemon, start_script, t
             raise AssertionError(name)
     """
     finish = start_script(CALLS % "", after)
-    with stopped(daemon):
+    with daemon.stopped():
         finish()
 
 
@@ -243,7 +234,7 @@ def test_a_handler_that_does_not_raise_lets_the_call_go_on(daemon, start_script)
         signal.setitimer(signal.ITIMER_REAL, 0)
     """
     finish = start_script(CALLS % "", after)
-    with stopped(daemon):
+    with daemon.stopped():
         finish()
     eventually(lambda: "event=publish" in daemon.log.read_text(), "the publish is logged")
     assert daemon.log.read_text().count("event=publish") == 1

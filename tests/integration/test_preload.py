@@ -1,6 +1,5 @@
 """libgdrshare.so on the stand-in. tests/gpu/test_cuda_ipc.py has what the real driver runs too."""
 
-import contextlib
 import errno
 import json
 import os
@@ -35,15 +34,6 @@ def import_all(importer, exporter, shared):
     count = int(exporter("count", shared["counts"]))
     importer("drop", shared["counts"])
     assert int(exporter("count", shared["counts"])) == count - 1
-
-
-@contextlib.contextmanager
-def stopped(daemon):
-    daemon.process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        daemon.process.send_signal(signal.SIGCONT)
 
 
 @pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer adds symbols of its own")
@@ -193,7 +183,7 @@ def test_one_container_needs_no_gdrd(ipc, fault):
     env = {"absent": {"GDRD_SOCKET": "/none"}, "silent": {}, "bad key": {"GDRD_KEY": "short"}}
     exporter = ipc.agent(**env[fault])
     importer = ipc.agent_beside(exporter, **env[fault])
-    with stopped(ipc.daemon):
+    with ipc.daemon.stopped():
         shared = export_all(exporter)
         import_all(importer, exporter, shared)
         exporter("free-segments", slot=1)
@@ -292,7 +282,7 @@ def test_the_files_go_with_the_process_and_not_with_its_child(ipc, end):
 def test_a_child_does_not_keep_a_connection_that_gdrd_has_yet_to_answer(ipc):
     first = ipc.agent(preload=False)
     exporter = ipc.agent_beside(first, GDRD_SHARE_LOG=1)
-    with stopped(ipc.daemon):
+    with ipc.daemon.stopped():
         exporter("export-event")
         eventually(lambda: "lost the connection to gdrd" in ipc.notes(), "it has given up")
         eventually(exporter.has_socket, "it has connected again")

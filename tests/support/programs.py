@@ -66,6 +66,14 @@ class Daemon:
         assert self.process.poll() is None, self.log.read_text()
         return str(self.admin_socket) in self.log.read_text()
 
+    @contextlib.contextmanager
+    def stopped(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
     def connect(self, admin=False):
         return Connection(self.admin_socket if admin else self.socket)
 

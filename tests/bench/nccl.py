@@ -7,14 +7,16 @@ import importlib.util
 import os
 import shutil
 import subprocess
+from collections import defaultdict
 
 from support import MIB, temporary_folder
 from support.containers import CgroupBox
 from support.programs import Daemon
-from support.torch_job import Job, plugin_variables, start_mps
+from support.torch_job import Job, start_mps
 
 # Each size has its number of operations in a batch.
-SIZES = {"4 KiB": (4096, 200), "1 MiB": (MIB, 50), "256 MiB": (256 * MIB, 2)}
+SIZES = {"4 KiB": (4096, 200), "1 MiB": (MIB, 50), "256 MiB": (256 * MIB, 1)}
+BATCHES = 7
 OPERATIONS = {"all_reduce": "all_reduce", "send/recv": "send_recv"}
 TUNED_SOCKETS = {
     "NCCL_BUFFSIZE": 16 * MIB,
@@ -35,15 +37,14 @@ def lacks():
     return "root" if os.geteuid() != 0 else None
 
 
-def time_job(job):
-    """Returns nanoseconds for each operation and size, as the receiving rank sees them."""
-    job.init()
-    times = {
-        f"{operation} of {size}": job("measure", command, *arguments)[1]
-        for operation, command in OPERATIONS.items()
-        for size, arguments in SIZES.items()
-    }
-    job("destroy")
+def time_in_turns(jobs):
+    """Returns nanoseconds for each job, operation and size, as the receiving rank sees them."""
+    times = {way: defaultdict(list) for way in jobs}
+    for operation, command in OPERATIONS.items():
+        for size, arguments in SIZES.items():
+            for _ in range(BATCHES):
+                for way, job in jobs.items():
+                    times[way][f"{operation} of {size}"] += [job("measure", command, *arguments)[1]]
     return times
 
 
@@ -58,14 +59,16 @@ def measure(stack):
     config.touch()
     daemon = Daemon(folder, "--config", config, env=env, prefix=box.prefix)
     stack.callback(daemon.stop)
-    default, tuned, plugin = (
-        Job(stack, box, daemon, env | more) for more in ({}, TUNED_SOCKETS, plugin_variables())
-    )
-    for job in default, tuned, plugin:
-        job.await_start()
-    times = {"default": time_job(default), "tuned": time_job(tuned)}
-    for route in ROUTES:
-        config.write_text(f"RelayRoute = {route}")
-        daemon.gdrctl("reload")
-        times[route] = time_job(plugin)
-    return times
+    jobs = {
+        "default": Job(stack, box, daemon, env, prefix=()),
+        "tuned": Job(stack, box, daemon, env | TUNED_SOCKETS, prefix=()),
+    } | {route: Job(stack, box, daemon, env) for route in ROUTES}
+    for way, job in jobs.items():
+        if way in ROUTES:
+            config.write_text(f"RelayRoute = {way}")
+            daemon.gdrctl("reload")
+        job.init()
+        # A rank joins the relay in its first collective, and then keeps its route.
+        assert not any(job("check", MIB))
+        assert ROUTES.get(way, "via NET/Socket") in job.log()
+    return time_in_turns(jobs)

@@ -10,7 +10,7 @@ from support import GIB, MIB, eventually, need_programs, need_root
 from support.containers import CgroupBox
 from support.keeper import is_running
 from support.nccl import PLUGIN, relay_of
-from support.torch_job import Job, plugin_variables, start_mps
+from support.torch_job import SHARE, Job, start_mps
 
 SIZES = (4, 4096, 65540, MIB + 4, 32 * MIB, GIB)
 PHRASES = {"host": "through host memory", "device": "within the GPU", "peer": "by peer copies"}
@@ -36,8 +36,15 @@ def check_route(daemon, job, *paths):
     """Checks that gdrd and NCCL's log agree on the route, and returns the reason for it."""
     route = relay_of(daemon)["routes"][0]
     assert route["path"] in paths, route
-    assert PHRASES[route["path"]] in job.log() and "via NET/gdrd/0/GDRDMA" in job.log()
+    for text in PHRASES[route["path"]], "via NET/gdrd/0/GDRDMA", " 8 coll channels":
+        assert text in job.log()
     return route["reason"]
+
+
+def check_everything(job):
+    assert not any(job("check", *SIZES))
+    assert not any(job("check_odd_bytes", 1, 3, 4097, MIB + 1))
+    assert all(job("check_graph"))
 
 
 def test_every_operation_by_both_routes(cleanup, folder, box, one_gpu, start_daemon, configure):
@@ -45,7 +52,7 @@ def test_every_operation_by_both_routes(cleanup, folder, box, one_gpu, start_dae
     env = one_gpu | start_mps(cleanup, folder)
     daemon = start_daemon(*configure(""), env=env, prefix=box.prefix)
     pairs = [
-        [Job(cleanup, box, daemon, env | more, [{}] * size) for more in (plugin_variables(), {})]
+        [Job(cleanup, box, daemon, env, [{}] * size, prefix=prefix) for prefix in (SHARE, ())]
         for size in (2, 4)
     ]
     jobs = [job for pair in pairs for job in pair]
@@ -62,13 +69,13 @@ def test_every_operation_by_both_routes(cleanup, folder, box, one_gpu, start_dae
 
     for job, _ in pairs:
         assert "runs beside a spinning kernel" in check_route(daemon, job, "device")
-        assert not any(job("check", *SIZES))
+        check_everything(job)
         job("destroy")
     configure("RelayRoute = host")
     daemon.gdrctl("reload")
     for job, _ in pairs:
         job.init()
-        assert not any(job("check", *SIZES))
+        check_everything(job)
         assert job("train") == losses[job]
         check_route(daemon, job, "host")
         job("destroy")
@@ -81,7 +88,7 @@ def test_deaths_and_restarts_without_mps(cleanup, driver, box, one_gpu, start_ke
     older = keeper.folder / "lib" / PLUGIN.name
     older.parent.mkdir()
     older.write_bytes(PLUGIN.read_bytes().replace(b"ncclNetPlugin_v11", b"ncclNetPlugin_x11"))
-    env = one_gpu | plugin_variables() | {"NCCL_NET_PLUGIN": older}
+    env = one_gpu | {"NCCL_NET_PLUGIN": older}
     first, second = (Job(cleanup, box, keeper, env) for _ in range(2))
     for job in first, second:
         job.init()
@@ -91,19 +98,19 @@ def test_deaths_and_restarts_without_mps(cleanup, driver, box, one_gpu, start_ke
     relay = relay_of(keeper)["pid"]
 
     first.send("repeat", 60)
-    second.send("repeat", 1)
+    second.send("repeat", 2)
+    assert not first.ranks[0].has_answered(0.3)
     keeper.crash()
     first.ranks[1].kill()
     assert all(isinstance(rounds, int) for rounds in second.receive())
-    first.await_failure(0)
+    first.await_failure()
     assert "the peer's process has ended" in first.log(0)
     assert eventually(lambda: relay_of(keeper), "gdrd has found the relay")["pid"] == relay
 
     second.send("repeat", 60)
     assert not second.ranks[0].has_answered(0.3)
     os.kill(relay, signal.SIGKILL)
-    for rank in 0, 1:
-        second.await_failure(rank)
+    second.await_failure()
     assert "relay has ended" in second.log(0) + second.log(1)
     first.stop()
     second.stop()
@@ -115,23 +122,25 @@ def test_deaths_and_restarts_without_mps(cleanup, driver, box, one_gpu, start_ke
 def test_a_job_that_cannot_work_says_why(cleanup, driver, box, one_gpu, start_daemon):
     baseline = driver.used_memory()
     daemon = start_daemon(prefix=box.prefix)
-    no_plugin = dict.fromkeys(("NCCL_NET", "NCCL_NET_PLUGIN"))
     cases = {
         "in another space": [{}, {"GDRD_KEY": "o" * 32}],
-        "does not use gdrd's plugin": [{}, no_plugin],
+        "does not use gdrd's plugin": [{}, {"NCCL_NET": "Socket"}],
         "cannot be exported": [{"NCCL_CUMEM_ENABLE": 0}] * 2,
         "/run/none.sock": [{"GDRD_SOCKET": "/run/none.sock"}, {}],
     }
-    env = one_gpu | plugin_variables() | {"NCCL_DEBUG": None}
+    env = one_gpu | {"NCCL_DEBUG": None}
     jobs = {cause: Job(cleanup, box, daemon, env, ranks) for cause, ranks in cases.items()}
     for job in jobs.values():
-        job.begin_init()
-        job.send("check", 4)
+        job.await_start()
     for cause, job in jobs.items():
-        for rank in job.ranks:
-            assert "error" in rank.receive() or "error" in rank.receive(), cause
+        job.begin_init()
+        # Some settings make NCCL connect at once, and not in the first collective.
+        has_failed = {"error" in answer for _, answer in job.answers()}
+        if has_failed != {True}:
+            assert has_failed == {False}, job.logs_for_failure()
+            job.send("check", 4)
+            job.await_failure()
         assert cause in job.log(0)
-    for job in jobs.values():
         job.stop()
     eventually(lambda: not relay_of(daemon), "the relay has gone")
     if "PYTEST_XDIST_WORKER" not in os.environ:
@@ -146,8 +155,8 @@ def test_two_gpus_in_containers_of_their_own(
         pytest.skip("two GPUs: this host has one")
     box = request.getfixturevalue("box")
     daemon = start_daemon(*configure(f"RelayRoute = {route}"), prefix=box.prefix)
-    job = Job(cleanup, box, daemon, plugin_variables(), gpus=list(driver.gpus().values())[:2])
+    job = Job(cleanup, box, daemon, {}, gpus=list(driver.gpus().values())[:2])
     job.init()
-    assert not any(job("check", *SIZES))
+    check_everything(job)
     print(check_route(daemon, job, "host", "peer" if route == "auto" else "host"))
     job("destroy")

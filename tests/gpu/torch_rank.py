@@ -6,6 +6,7 @@ answers each with a line of JSON. support/torch_job.py drives it."""
 import datetime
 import json
 import os
+import resource
 import select
 import sys
 import threading
@@ -114,6 +115,32 @@ def check(*sizes):
     ]
 
 
+def check_odd_bytes(*sizes):
+    """Returns the sizes at which a broadcast of single bytes goes wrong."""
+    wrong = []
+    for size in map(int, sizes):
+        expected = made_by(1, size).to(torch.uint8)
+        tensor = expected.clone() if dist.get_rank() == 0 else torch.zeros_like(expected)
+        dist.broadcast(tensor, 0)
+        wrong += [] if torch.equal(tensor, expected) else [size]
+    return wrong
+
+
+def check_graph():
+    """Returns whether all_reduce is right each time that a CUDA graph of it is replayed."""
+    own = made_by(dist.get_rank(), 1 << 20)
+    tensor, graph = own.clone(), torch.cuda.CUDAGraph()
+    dist.all_reduce(tensor)
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        dist.all_reduce(tensor)
+    verdicts = []
+    for _ in range(3):
+        tensor.copy_(own)
+        graph.replay()
+        verdicts.append(is_sum_of(range(dist.get_world_size()), tensor))
+    return all(verdicts)
+
+
 def train():
     """Returns this rank's losses under DDP."""
     torch.manual_seed(0)
@@ -145,20 +172,18 @@ def repeat(seconds):
 
 
 def measure(operation, size, rounds):
-    """Returns the nanoseconds that an operation takes back to back, in each of five batches."""
+    """Returns the nanoseconds that an operation takes back to back, after warming up."""
     tensor = torch.zeros(int(size) // 4, device="cuda")
     transfer = dist.send if dist.get_rank() == 0 else dist.recv
     arguments = (tensor,) if operation == "all_reduce" else (tensor, 1 - dist.get_rank())
     function = dist.all_reduce if operation == "all_reduce" else transfer
-    times = []
-    for count in (2, *[int(rounds)] * 5):
+    for count in int(rounds) // 4, int(rounds):
         dist.barrier()
         started = time.perf_counter_ns()
         for _ in range(count):
             function(*arguments)
         torch.cuda.synchronize()
-        times.append((time.perf_counter_ns() - started) // count)
-    return times[1:]
+    return (time.perf_counter_ns() - started) // int(rounds)
 
 
 def exit_with_the_test():
@@ -171,6 +196,8 @@ def exit_with_the_test():
 
 def main():
     threading.Thread(target=exit_with_the_test, daemon=True).start()
+    # PyTorch's watchdog ends the process with abort().
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # NCCL logs to standard output.
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     log = os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT | os.O_APPEND)

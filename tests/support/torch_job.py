@@ -5,15 +5,17 @@ import json
 import os
 import re
 import secrets
+import select
 import subprocess
 import sys
 from pathlib import Path
 
-from support import BUILD, SOURCE, clean_environment, eventually, veth
+from support import SOURCE, clean_environment, eventually, veth
 from support.containers import BUILD_INSIDE, docker_cgroup, start_container
-from support.nccl import PLUGIN
 
 RANK_PROGRAM = SOURCE / "tests/gpu/torch_rank.py"
+SHARE = [f"{BUILD_INSIDE}/gdrctl", "share", "--nccl", "--"]
+PATIENCE_SECONDS = 60
 ports = itertools.count(29500)
 
 
@@ -40,13 +42,6 @@ def start_mps(cleanup, folder):
     return variables
 
 
-def plugin_variables():
-    """Returns the variables that the plugin needs, as they are inside a container."""
-    listed = re.findall(r'F\("(\w+)", "(\w+)"', (SOURCE / "proto/types/nccl_plugin.h").read_text())
-    path = f"{BUILD_INSIDE}/{PLUGIN.relative_to(BUILD)}"
-    return dict(listed) | {"NCCL_NET": "gdrd", "NCCL_NET_PLUGIN": path}
-
-
 def device_nodes(gpu):
     """Returns the driver's nodes, without those of other GPUs if `gpu` is a PCI address."""
     nodes = [node for node in Path("/dev").glob("nvidia*") if node.is_char_device()]
@@ -60,9 +55,10 @@ def device_nodes(gpu):
 class Job:
     """Each rank gets `env` and its own changes from `ranks`, where None removes a variable. With
     `gpus`, a list of PCI addresses, each rank has the device node of only its own. The ranks can
-    also read the folder `lib` of the daemon's folder."""
+    also read the folder `lib` of the daemon's folder. Without the `prefix`, they use sockets."""
 
-    def __init__(self, cleanup, box, daemon, env, ranks=({}, {}), gpus=None):
+    def __init__(self, cleanup, box, daemon, env, ranks=({}, {}), gpus=None, prefix=SHARE):
+        self.daemon = daemon
         self.logs = daemon.folder / f"job-{secrets.token_hex(4)}"
         self.logs.mkdir()
         env = {
@@ -70,9 +66,10 @@ class Job:
             "USER": "tenant",
             "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", ""),
             "GDRD_KEY": secrets.token_hex(16),
-            "NCCL_SOCKET_IFNAME": "veth",
             "NCCL_DEBUG": "INFO",
             "TORCH_CPP_LOG_LEVEL": "ERROR",
+            # After an error, PyTorch's watchdog would wait a minute for the ranks' diagnostics.
+            "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": 100,
         } | env
         (daemon.folder / "lib").mkdir(exist_ok=True)
         folders = {sys.prefix, sys.base_prefix, RANK_PROGRAM.parent, daemon.folder / "lib"}
@@ -83,8 +80,11 @@ class Job:
         for rank, changes in enumerate(ranks):
             # The containers have one host name, and NCCL would take them for one host.
             own = env | {"NCCL_HOSTID": f"rank{rank}"} | changes
+            # A rank has the same address on all its links, so one of them stands for all.
+            own["NCCL_SOCKET_IFNAME"] = f"=veth{0 if rank else 1}"
             own = {name: value for name, value in own.items() if value is not None}
-            program = [sys.executable, str(RANK_PROGRAM), str(self.logs / str(rank))]
+            # With -u, what NCCL logs is not held back in a buffer.
+            program = [*prefix, sys.executable, "-u", str(RANK_PROGRAM), str(self.logs / str(rank))]
             cgroup, devices = docker_cgroup(), device_nodes(gpus and gpus[rank])
             self.ranks.append(
                 start_container(box, daemon, 0, cgroup, own, devices, program, folders, writable)
@@ -99,18 +99,27 @@ class Job:
         for rank in self.ranks:
             rank.send(*words)
 
+    def logs_for_failure(self):
+        logs = [
+            self.log(rank) for rank in range(len(self.ranks)) if (self.logs / str(rank)).exists()
+        ]
+        return "\n----\n".join(log[-2000:] for log in [*logs, self.daemon.log.read_text()])
+
+    def answers(self):
+        """Yields each rank's number and answer as it comes, since the others may then hang."""
+        waiting = {rank.process.stdout: number for number, rank in enumerate(self.ranks)}
+        while waiting:
+            ready = select.select(list(waiting), [], [], PATIENCE_SECONDS)[0]
+            assert ready, f"ranks {list(waiting.values())} hang:\n{self.logs_for_failure()}"
+            line = ready[0].readline()
+            yield waiting.pop(ready[0]), json.loads(line) if line else {"error": "it has ended"}
+
     def receive(self):
         """Returns each rank's result."""
-        results = []
-        for number, rank in enumerate(self.ranks):
-            try:
-                answer = rank.receive()
-                assert "error" not in answer, answer["error"]
-            except AssertionError as failure:
-                raise AssertionError(
-                    f"rank {number}: {failure}\n{self.log(number)[-3000:]}"
-                ) from None
-            results.append(answer["result"])
+        results = [None] * len(self.ranks)
+        for number, answer in self.answers():
+            assert "error" not in answer, f"rank {number}: {answer}\n{self.logs_for_failure()}"
+            results[number] = answer["result"]
         return results
 
     def __call__(self, *words):
@@ -134,11 +143,10 @@ class Job:
         self.begin_init()
         self.receive()
 
-    def await_failure(self, rank):
+    def await_failure(self):
         """PyTorch either raises the error, or ends the process from its watchdog."""
-        assert self.ranks[rank].has_answered(30), f"rank {rank} hangs:\n{self.log(rank)[-3000:]}"
-        line = self.ranks[rank].process.stdout.readline()
-        assert not line or "error" in json.loads(line), line
+        for number, answer in self.answers():
+            assert "error" in answer, f"rank {number}: {answer}\n{self.logs_for_failure()}"
 
     def stop(self):
         for rank in self.ranks:

@@ -3,10 +3,13 @@ machine's image often lacks iproute2."""
 
 import concurrent.futures
 import ctypes
+import fcntl
 import itertools
 import os
 import socket
 import struct
+
+from support import eventually
 
 CLONE_NEWNET = 0x40000000
 RTM_NEWLINK, RTM_SETLINK, RTM_NEWADDR = 16, 19, 20
@@ -14,7 +17,8 @@ REQUEST_WITH_ACK, CREATE = 0x5, 0x400
 IFLA_IFNAME, IFLA_LINKINFO, IFLA_NET_NS_PID = 3, 18, 19
 IFLA_INFO_KIND, IFLA_INFO_DATA, VETH_INFO_PEER = 1, 2, 1
 IFA_ADDRESS, IFA_LOCAL = 1, 2
-IFF_UP = 1
+IFF_UP, IFF_RUNNING = 0x1, 0x40
+SIOCGIFFLAGS = 0x8913
 
 
 def address(index):
@@ -66,9 +70,23 @@ def bring_up(own, other):
     ask(RTM_SETLINK, 0, link(name, IFF_UP))
 
 
+def await_running(other):
+    """The kernel sets this flag up to a second late, and NCCL ignores a link without it."""
+
+    def is_running():
+        with socket.socket() as any_socket:
+            request = struct.pack("40s", f"veth{other}".encode())
+            (flags,) = struct.unpack_from("H", fcntl.ioctl(any_socket, SIOCGIFFLAGS, request), 16)
+        return flags & IFF_RUNNING
+
+    eventually(is_running, "the link runs")
+
+
 def join_all(pids):
     """Gives each pair of the processes a link. The one at `index` has `address(index)` on all."""
     for own, other in itertools.combinations(range(len(pids)), 2):
         within(pids[own], add_pair, own, other, pids[other])
     for own, other in itertools.permutations(range(len(pids)), 2):
         within(pids[own], bring_up, own, other)
+    for own, other in itertools.permutations(range(len(pids)), 2):
+        within(pids[own], await_running, other)

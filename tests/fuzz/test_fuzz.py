@@ -97,18 +97,19 @@ def node_seeds(root):
 
 
 def queue_seeds(root):
-    """Each seed sends one message from the end of a region. Its length decides on the route."""
+    """Each seed sends one message from the end of a region, or from one past the last region.
+    Its length decides on the route."""
     post, register, take, complete = 0, 2, 3, 4
 
-    def step(kind, rank=0, is_host=False, offset=0, size=0):
-        return struct.pack("BBHI3Q", kind, rank, 0, is_host, 0, offset, size)
+    def step(kind, rank=0, is_host=False, region=0, offset=0, size=0):
+        return struct.pack("BBHI3Q", kind, rank, 0, is_host, region, offset, size)
 
     return [
         b"".join(step(register, rank, is_host, size=32 * MIB) for rank in (0, 1))
-        + b"".join(step(post, rank, offset=32 * MIB - size, size=size) for rank in (0, 1))
+        + b"".join(step(post, rank, False, region, 32 * MIB - size, size) for rank in (0, 1))
         + (step(take) + step(complete)) * 3
         + bytes(is_direct)
-        for size in (0, 1, MIB + 1, 8 * MIB + 1)
+        for region, size in ((0, 0), (0, 1), (0, MIB + 1), (0, 8 * MIB + 1), (1024, 1))
         for is_host, is_direct in ((False, False), (False, True), (True, True))
     ]
 

@@ -12,9 +12,15 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-/* NCCL chooses the number of channels by this, and two are enough to keep the relay busy. */
-#define SPEED_MBPS 200000
+/* One of NCCL's channels moves about 20 GB/s, so a fast route needs several. NCCL makes two for
+ * each device, as long as its model of the GPU's PCIe link has room for the devices' speeds. The
+ * plugin therefore shows several alike, with a speed that fits any link and limits nothing. Unlike
+ * NCCL_MIN_NCHANNELS, this gives way to a program that asks for fewer channels. */
+#define SPEED_MBPS 10000
 #define MESSAGE_BYTES_MAX GIB
+
+/* NCCL takes devices with one name for one device. */
+static const char *const device_names[] = {"gdrd0", "gdrd1", "gdrd2", "gdrd3"};
 
 /* NCCL closes a listener after accepting, and keeps the receiver. */
 typedef struct {
@@ -37,19 +43,25 @@ static NcclResult init_v8(NcclLogger *logger) {
 }
 
 static NcclResult count_devices(int *count) {
-    *count = 1;
+    *count = ARRAY_LENGTH(device_names);
     return NCCL_SUCCESS;
 }
 
-/* The device has no PCI path, because NCCL crashes on that of a GPU. It does not claim dma-buf,
+static bool is_device(int device) {
+    return device >= 0 && (size_t)device < ARRAY_LENGTH(device_names);
+}
+
+/* A device has no PCI path, because NCCL crashes on that of a GPU. It does not claim dma-buf,
  * because NCCL would then register GPU memory in that form. */
-#define COMMON_PROPERTIES                                                                          \
-    .name = NCCL_PLUGIN_NET_NAME, .memory_types = NCCL_MEMORY_HOST | NCCL_MEMORY_CUDA,             \
-    .speed_mbps = SPEED_MBPS, .max_connections = RELAY_QUEUES_MAX, .max_grouped_receives = 1
+#define COMMON_PROPERTIES(device)                                                                  \
+    .name = device_names[device], .guid = (uint64_t)(device),                                      \
+    .memory_types = NCCL_MEMORY_HOST | NCCL_MEMORY_CUDA, .speed_mbps = SPEED_MBPS,                 \
+    .max_connections = RELAY_QUEUES_MAX, .max_grouped_receives = 1
 
 static NcclResult get_properties_v8(int device, NcclPropertiesV8 *properties) {
-    (void)device;
-    *properties = (NcclPropertiesV8){COMMON_PROPERTIES};
+    if (!is_device(device))
+        return NCCL_INVALID_USAGE;
+    *properties = (NcclPropertiesV8){COMMON_PROPERTIES(device)};
     return NCCL_SUCCESS;
 }
 
@@ -192,7 +204,9 @@ static NcclResult finalize(void *context) {
 }
 
 static NcclResult get_properties_v11(int device, NcclPropertiesV11 *properties) {
-    *properties = (NcclPropertiesV11){COMMON_PROPERTIES,
+    if (!is_device(device))
+        return NCCL_INVALID_USAGE;
+    *properties = (NcclPropertiesV11){COMMON_PROPERTIES(device),
                                       .physical_device_count = 1,
                                       .physical_devices = {device},
                                       .max_p2p_bytes = MESSAGE_BYTES_MAX,

@@ -24,7 +24,7 @@ from support.nccl import (
     relay_of,
     stream,
 )
-from support.torch_job import plugin_variables
+from support.programs import gdrctl_json
 from support.varlink import memfd
 
 GPUS = [f"GPU-{c * 8}-0000-4000-8000-{c * 12}" for c in "abcd"]
@@ -74,6 +74,14 @@ def test_the_plugin_exports_only_its_tables():
     assert names == {"ncclNetPlugin_v8", "ncclNetPlugin_v11"}
 
 
+@pytest.mark.parametrize("version", [8, 11])
+def test_nccl_can_tell_the_devices_apart_even_without_gdrd(start_rank, version):
+    """It merges devices that have one name or GUID, and then makes too few channels."""
+    lines = start_rank(0, version)("devices", 0)["log"].splitlines()[1:]
+    names, guids = zip(*map(str.split, lines), strict=True)
+    assert len(set(names)) == len(set(guids)) == 4
+
+
 @pytest.mark.parametrize(("route", "path"), [("direct", "peer"), ("host", "host")])
 def test_a_ring_of_isolated_gpus_with_both_tables(start_daemon, configure, start_rank, route, path):
     daemon = start_daemon(*configure(f"RelayRoute = {route}"))
@@ -89,6 +97,20 @@ def test_a_ring_of_isolated_gpus_with_both_tables(start_daemon, configure, start
             rank.succeed()
     routes = {(found["from"], found["to"], found["path"]) for found in relay_of(daemon)["routes"]}
     assert routes == {(GPUS[n], GPUS[(n + 1) % 4], path) for n in range(4)}
+
+
+def test_small_messages_to_several_gpus_at_once(driver, start_daemon, configure, start_rank):
+    """Slow copies let the messages queue up, so that the relay takes them in runs."""
+    start_daemon(*configure("RelayRoute = host"))
+    pairs = [(start_rank(0), start_rank(gpu)) for gpu in (1, 2, 0)]
+    for pair in pairs:
+        link(*pair)
+    driver.faults.write_text("cuMemcpyDtoHAsync slow")
+    ranks = [rank for pair in pairs for rank in pair]
+    for rank in ranks:
+        rank.send("stream", 0, 12, 100, 0, 40000)
+    for rank in ranks:
+        rank.succeed()
 
 
 def test_a_message_longer_than_a_direct_piece(start_daemon, configure, pair):
@@ -137,8 +159,8 @@ def test_status_shows_the_route_as_the_guide_says(driver, start_daemon, start_ra
 
 def test_the_guide_lists_every_variable():
     guide = (SOURCE / "docs/nccl.md").read_text()
-    settings = plugin_variables()
-    del settings["NCCL_NET_PLUGIN"]
+    settings = gdrctl_json("env", "share", "--nccl")["env"]
+    del settings["LD_PRELOAD"], settings["NCCL_NET_PLUGIN"]
     assert [name for name, value in settings.items() if f"`{name}={value}`" not in guide] == []
 
 

@@ -62,6 +62,21 @@ static size_t number(const char *word) {
     return strtoull(word, NULL, 0);
 }
 
+/* Logs each device's name and GUID. */
+static int run_devices(Slot *slot, char **words) {
+    (void)slot, (void)words;
+    int count = 0;
+    int result = NET(count_devices)(&count);
+    for (int device = 0; result == 0 && device < count; device++) {
+        NcclPropertiesV8 older = {0};
+        NcclPropertiesV11 newer = {0};
+        result = v8 ? v8->get_properties(device, &older) : v11->get_properties(device, &newer);
+        text_printf(&logged, "%s %d\n", v8 ? older.name : newer.name,
+                    (int)(v8 ? older.guid : newer.guid));
+    }
+    return result;
+}
+
 static int run_listen(Slot *slot, char **words) {
     (void)words;
     char handle[NCCL_HANDLE_BYTES];
@@ -256,19 +271,12 @@ static int run_command(char **words) {
     static const struct {
         const char *name;
         int (*run)(Slot *slot, char **words);
-    } commands[] = {{"listen", run_listen},
-                    {"connect", run_connect},
-                    {"accept", run_accept},
-                    {"register", run_register},
-                    {"deregister", run_deregister},
-                    {"free", run_free},
-                    {"close", run_close},
-                    {"post", run_post},
-                    {"await", run_await},
-                    {"test", run_test},
-                    {"become", run_become},
-                    {"stream", run_stream},
-                    {"fork", run_fork}};
+    } commands[] = {
+        {"devices", run_devices}, {"listen", run_listen},     {"connect", run_connect},
+        {"accept", run_accept},   {"register", run_register}, {"deregister", run_deregister},
+        {"free", run_free},       {"close", run_close},       {"post", run_post},
+        {"await", run_await},     {"test", run_test},         {"become", run_become},
+        {"stream", run_stream},   {"fork", run_fork}};
     FOR_EACH_ELEMENT (command, commands)
         if (string_equal(words[0], command->name))
             return command->run(&slots[number(words[1]) % SLOTS_MAX], words + 2);

@@ -178,7 +178,7 @@ def test_a_paused_worker_goes_on_if_another_holds_up_the_trainer(daemon, start):
 HALF_WRITE = """
 from gdrclient.torch import packing
 
-def write_half(pairs):
+def write_half(pairs, _):
     target, source = next(iter(pairs))
     target[0] = source[0]
     print("0", flush=True)
@@ -208,7 +208,7 @@ def test_a_write_that_fails_ends_the_pause(daemon, start):
     worker.send("receiver.update(None)")
     script = """
         from gdrclient.torch import packing
-        copy_all, packing.copy_all = packing.copy_all, lambda _: gdrclient.Client().wait("")
+        copy_all, packing.copy_all = packing.copy_all, lambda *_: gdrclient.Client().wait("")
         failure(sender.send, weights(2), 2)
         packing.copy_all = copy_all
     """

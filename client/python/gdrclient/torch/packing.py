@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+import contextlib
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, Union
 
 import torch
@@ -110,22 +112,53 @@ def check_values(state: Mapping[str, torch.Tensor]) -> None:
 
 
 def _can_be_batched(tensor: torch.Tensor) -> bool:
-    is_small = tensor.is_cuda and tensor.numel() < _SMALL_ELEMENTS
-    is_simple = tensor.dtype in _BATCH_DTYPES and not tensor.is_neg()
-    return is_small and is_simple and tensor.is_contiguous()
+    if tensor.numel() >= _SMALL_ELEMENTS or not tensor.is_cuda:
+        return False
+    return tensor.dtype in _BATCH_DTYPES and tensor.is_contiguous() and not tensor.is_neg()
 
 
-def copy_all(pairs: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> None:
+@contextlib.contextmanager
+def _taking_turns(second: Any) -> Iterator[Callable[[torch.Tensor, torch.Tensor], Any]]:
+    """Give a function that copies on the current stream and on `second` by turns.
+
+    A copy leaves part of the GPU idle as it begins and ends, and the other stream's copy fills
+    that. The current stream waits for the second at the end, as if it had done all the work.
+    """
+    if second is None:
+        yield torch.Tensor.copy_
+        return
+    device, turns = second.device, itertools.cycle((False, True))
+    first = torch.cuda.current_stream(device)
+
+    def copy(target: torch.Tensor, source: torch.Tensor) -> None:
+        if source.device != device or not next(turns):
+            target.copy_(source)
+            return
+        try:
+            torch.cuda.set_stream(second)
+            target.copy_(source)
+        finally:
+            torch.cuda.set_stream(first)
+
+    second.wait_stream(first)
+    try:
+        with torch.cuda.device(device):
+            yield copy
+    finally:
+        first.wait_stream(second)
+
+
+def copy_all(pairs: Iterable[tuple[torch.Tensor, torch.Tensor]], second_stream: Any = None) -> None:
     """Copy and cast each (target, source) on the current stream, with no temporary on one GPU.
 
     A large tensor is fastest by itself. A small one takes less time to copy than to launch, so
     those go in batches, which PyTorch fuses into a few kernels if all their members are alike.
     """
     batches: dict[Hashable, tuple[list[torch.Tensor], list[torch.Tensor]]] = {}
-    with torch.no_grad():
+    with torch.no_grad(), _taking_turns(second_stream) as copy:
         for target, source in pairs:
             if not (_can_be_batched(source) and _can_be_batched(target)):
-                target.copy_(source)
+                copy(target, source)
                 continue
             kind = target.dtype, target.get_device(), source.dtype, source.get_device()
             targets, sources = batches.setdefault(kind, ([], []))

@@ -53,6 +53,7 @@ class _Arrangement:
         shapes = {name: tensor.shape for name, tensor in state.items()} if gather else None
         self.packing = packing.Packing(local, packing.choose_dtypes(local, cast), shapes)
         self.ordinal = packing.choose_ordinal(local, device)
+        self.second_stream = None if self.ordinal == HOST else torch.cuda.Stream(self.ordinal)
         self.index = index.encode(self.packing.entries, None, None, placements)
         self.label = index.layout_label(self.packing.entries, placements)
         self.distributed_names = {name for name in state if dtensors.is_dtensor(state[name])}
@@ -127,11 +128,12 @@ class WeightSender:
         stream = None if ordinal == HOST else torch.cuda.current_stream(ordinal)
         try:
             copies = self._slots.vacate(countdown, allocate)
-            packing.copy_all(self._pair_up(arrangement, copies, state))
+            packing.copy_all(self._pair_up(arrangement, copies, state), arrangement.second_stream)
             self._slots.publish(update, encoded, arrangement.label, stream)
         except BaseException:
             self._slots.give_up()
             raise
+        self._slots.let_receivers_wake(countdown)
 
     def _arrange(self, state: Mapping[str, Any]) -> _Arrangement:
         if self._arrangement is not None:

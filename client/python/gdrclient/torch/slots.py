@@ -41,7 +41,7 @@ class _Slot:
 class Slots:
     """One rank's part in a run. Each update is begin_update(), vacate(), writing, and publish().
 
-    If one of the last three fails, give_up() must follow.
+    If one of the last three fails, give_up() must follow, and otherwise let_receivers_wake().
     """
 
     def __init__(
@@ -79,9 +79,7 @@ class Slots:
         is_full = len(self._slots) == (1 if self._is_in_place else 2)
         was_listed = False
         if is_full and self._slots[0].update is not None:
-            if self._is_in_place:
-                self._let_receivers_wake(countdown)
-            elif self._count > 1:
+            if not self._is_in_place and self._count > 1:
                 self._choose_slot(countdown)
             was_listed = self._take_back(self._slots[0], countdown)
         # Whatever ends the lease also ends the shards, so this call is not usually needed.
@@ -97,6 +95,15 @@ class Slots:
         slot.options = {"metadata": encoded, "layout": label, "persistent": self._is_persistent}
         self._publish(slot, stream)
         self._slots.append(self._slots.pop(0))
+
+    def let_receivers_wake(self, countdown: Countdown) -> None:
+        """Give paused receivers time to take the update, before the next one withdraws it."""
+        if self._is_in_place:
+            timeout = countdown.left_up_to(_WAKING_SECONDS)
+            with contextlib.suppress(Error):
+                self._client.wait_for_no_readers(
+                    self._lease, self._lease_generation, timeout=timeout
+                )
 
     def give_up(self) -> None:
         """End the pause of receivers that would otherwise wait for a write that is not coming."""
@@ -170,14 +177,6 @@ class Slots:
         if run.is_complete(older.update) and not run.is_complete(newer.update):
             self._slots.reverse()
 
-    def _let_receivers_wake(self, countdown: Countdown) -> None:
-        timeout = countdown.left_up_to(_WAKING_SECONDS)
-        try:
-            self._client.wait_for_no_readers(self._lease, self._lease_generation, timeout=timeout)
-        except Error as error:
-            if error.code not in ("wait-timed-out", "readers-unknown"):
-                raise
-
     def _withdraw(self, name: str) -> bool:
         """Return whether there was such an export."""
         try:
@@ -242,7 +241,7 @@ class Slots:
                 with contextlib.suppress(Error):
                     countdown = Countdown(_WAKING_SECONDS)
                     self._await_ranks(self._latest, countdown)
-                    self._let_receivers_wake(countdown)
+                    self.let_receivers_wake(countdown)
             withdrawn = offered[:-1] if self._is_persistent else offered
             with contextlib.suppress(Error):
                 for name in (self._lease, *self._strays, *map(self._shard_name, withdrawn)):

@@ -403,6 +403,9 @@ def test_gathering_gives_every_rank_the_whole_weights(start_ranks, start):
     worker.send("receiver.update(None), is_step(receiver.state, 2)")
     on_all(trainers, "sender.send(sharded(2), 2)")
     assert worker.receive() == [True, True]
+    worker("receiver.sleep()")
+    sends = "[sender.send(state, step) for state in [sharded(3)] for step in range(3, 20)]"
+    assert on_all(trainers, sends) == [[None] * 17] * 2
 
     refusals = [
         "WeightSender('q').send(sharded(1), 1)",
@@ -428,7 +431,6 @@ def test_a_group_of_receivers_never_holds_two_steps(start_ranks, in_place):
 
         def train():
             for step in range(1, 101):
-                dist.barrier()
                 sender.send(weights(step), step)
         """,
     )
@@ -450,6 +452,8 @@ def test_a_group_of_receivers_never_holds_two_steps(start_ranks, in_place):
         trainer.send("train()")
     first, second = on_all(workers, "roll_out()")
     assert first == second and all(step == value for step, value in first)
+    # Nothing but their senders keeps the trainer's ranks together.
+    assert len(dict(first)) >= 50
     assert [trainer.receive() for trainer in trainers] == [None, None]
 
 

@@ -133,7 +133,7 @@ class WeightSender:
         except BaseException:
             self._slots.give_up()
             raise
-        self._slots.let_receivers_wake(countdown)
+        self._slots.finish(countdown)
 
     def _arrange(self, state: Mapping[str, Any]) -> _Arrangement:
         if self._arrangement is not None:

@@ -41,7 +41,7 @@ class _Slot:
 class Slots:
     """One rank's part in a run. Each update is begin_update(), vacate(), writing, and publish().
 
-    If one of the last three fails, give_up() must follow, and otherwise let_receivers_wake().
+    If one of the last three fails, give_up() must follow, and otherwise finish().
     """
 
     def __init__(
@@ -58,6 +58,7 @@ class Slots:
         self._is_in_place, self._is_persistent = is_in_place, is_persistent
         self._lease = runs.lease_name(name, run_id, is_in_place, rank, count)
         self._lease_generation = 0
+        self._progress = runs.progress_name(name, run_id, rank, count)
         self._latest = runs.Update(run_id, 0, -1)
         self._slots: list[_Slot] = []  # the next to be written comes first
         self._strays: list[str] = []  # shards that a failed call may have published all the same
@@ -79,7 +80,9 @@ class Slots:
         is_full = len(self._slots) == (1 if self._is_in_place else 2)
         was_listed = False
         if is_full and self._slots[0].update is not None:
-            if not self._is_in_place and self._count > 1:
+            if self._count > 1 and self._is_in_place:
+                self._let_ranks_finish(self._slots[0].update, countdown)
+            elif self._count > 1:
                 self._choose_slot(countdown)
             was_listed = self._take_back(self._slots[0], countdown)
         # Whatever ends the lease also ends the shards, so this call is not usually needed.
@@ -96,14 +99,13 @@ class Slots:
         self._publish(slot, stream)
         self._slots.append(self._slots.pop(0))
 
-    def let_receivers_wake(self, countdown: Countdown) -> None:
-        """Give paused receivers time to take the update, before the next one withdraws it."""
-        if self._is_in_place:
-            timeout = countdown.left_up_to(_WAKING_SECONDS)
-            with contextlib.suppress(Error):
-                self._client.wait_for_no_readers(
-                    self._lease, self._lease_generation, timeout=timeout
-                )
+    def finish(self, countdown: Countdown) -> None:
+        """Do the part of an update that need not delay the receivers."""
+        if self._is_in_place and self._count > 1:
+            byte = self._client.alloc(1, HOST)
+            self._client.publish(self._progress, byte, layout=str(self._latest.number))
+        elif self._is_in_place:
+            self._let_receivers_wake(countdown)
 
     def give_up(self) -> None:
         """End the pause of receivers that would otherwise wait for a write that is not coming."""
@@ -160,7 +162,8 @@ class Slots:
         """Wait until no living rank is still to publish that update."""
         for exports in shards.follow(self._client, runs.prefix(self._name), countdown):
             run = self._run_in(exports)
-            if not (behind := run.ranks_behind(update)):
+            # Without this rank's lease, gdrd has lost what the others have sent.
+            if not (behind := run.ranks_behind(update)) or self._rank not in run.leases:
                 return run
         raise Error(
             errno.ETIMEDOUT,
@@ -176,6 +179,17 @@ class Slots:
         run = self._await_ranks(newer.update, countdown)
         if run.is_complete(older.update) and not run.is_complete(newer.update):
             self._slots.reverse()
+
+    def _let_receivers_wake(self, countdown: Countdown) -> None:
+        """Give paused receivers time to take the update, before it can be withdrawn."""
+        timeout = countdown.left_up_to(_WAKING_SECONDS)
+        with contextlib.suppress(Error):
+            self._client.wait_for_no_readers(self._lease, self._lease_generation, timeout=timeout)
+
+    def _let_ranks_finish(self, update: runs.Update, countdown: Countdown) -> None:
+        """Receivers can take an update only once every rank has sent it."""
+        if self._await_ranks(update, countdown).is_complete(update):
+            self._let_receivers_wake(countdown)
 
     def _withdraw(self, name: str) -> bool:
         """Return whether there was such an export."""
@@ -237,13 +251,10 @@ class Slots:
         if os.getpid() == self._pid and self._lease_generation:
             offered = [slot for slot in self._slots if slot.is_offered]
             if self._is_in_place and offered:
-                # Paused receivers can take the last update only once all ranks have sent it.
                 with contextlib.suppress(Error):
-                    countdown = Countdown(_WAKING_SECONDS)
-                    self._await_ranks(self._latest, countdown)
-                    self.let_receivers_wake(countdown)
-            withdrawn = offered[:-1] if self._is_persistent else offered
+                    self._let_ranks_finish(self._latest, Countdown(_WAKING_SECONDS))
+            shard_names = map(self._shard_name, offered[:-1] if self._is_persistent else offered)
             with contextlib.suppress(Error):
-                for name in (self._lease, *self._strays, *map(self._shard_name, withdrawn)):
+                for name in (self._lease, self._progress, *self._strays, *shard_names):
                     self._withdraw(name)
         self._slots.clear()

@@ -29,11 +29,11 @@ typedef struct {
 
 typedef struct {
     RelayQueue queue;
-    Region regions[RELAY_REGIONS_MAX];
+    Region *regions; /* on the heap, so that an overrun is caught */
 } Rank;
 
 typedef struct {
-    Rank *ranks[2]; /* the sender and the receiver, apart so that an overrun is caught */
+    Rank *ranks[2]; /* the sender and the receiver */
     Link link;
     Piece pieces[PIECES_MAX];
     size_t taken;
@@ -132,10 +132,11 @@ static void run_step(World *world, const Step *step) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static Rank sender;
-    static Rank receiver;
-    memset(&sender, 0, sizeof sender);
-    memset(&receiver, 0, sizeof receiver);
+    AUTO_FREE Region *sent_from = calloc(RELAY_REGIONS_MAX, sizeof(Region));
+    AUTO_FREE Region *received_in = calloc(RELAY_REGIONS_MAX, sizeof(Region));
+    require(sent_from && received_in);
+    Rank sender = {.regions = sent_from};
+    Rank receiver = {.regions = received_in};
     World world = {.ranks = {&sender, &receiver},
                    .link = {.sender = {.queue = &sender.queue, .regions = sender.regions},
                             .receiver = {.queue = &receiver.queue, .regions = receiver.regions},

@@ -85,6 +85,8 @@ static void time_publishing(gdrclient *client) {
     }
 }
 
+/* Each of the two follows the other's unmapping and one pause, so that neither finds the driver's
+ * code colder than the other does. */
 static void time_importing(gdrclient *client, int bare) {
     for (int round = 0; round < GPU_ROUNDS; round++) {
         gdrclient_buffer *buffer = NULL;
@@ -101,11 +103,16 @@ static void time_importing(gdrclient *client, int bare) {
         CudaAddress address = map(handle);
         stop("import-baseline");
         unmap(address);
+        usleep(200);
+    }
+}
 
-        /* The part of each that is spent waiting for the other process. */
+/* This is the part of an import, and of its baseline, that is spent waiting for the other process.
+ */
+static void time_asking(gdrclient *client, int bare) {
+    for (int round = 0; round < GPU_ROUNDS; round++) {
         Lookup lookup;
         Error problem;
-        usleep(200);
         start();
         AUTO_OPERATION operation = operation_begin(client, NULL);
         MUST(lookup_make(&lookup, &operation, "kept", 0, options_or_defaults(NULL), &problem));
@@ -113,7 +120,7 @@ static void time_importing(gdrclient *client, int bare) {
         lookup_release(&lookup);
         usleep(200);
         start();
-        fd = bare_server_ask(bare);
+        int fd = bare_server_ask(bare);
         stop("import-asking-baseline");
         close(fd);
         usleep(200);
@@ -158,6 +165,7 @@ static void time_gpu(int bare) {
     start();
     gdrclient_release(publish(client, "kept"));
     time_importing(client, bare);
+    time_asking(client, bare);
     time_copying(client, source);
     gdrclient_close(client);
 }

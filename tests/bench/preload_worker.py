@@ -31,6 +31,8 @@ def share():
 
 
 def receive(handles):
+    # The CPUs of a virtual machine can differ in speed, so the importers of both cases use one.
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     pickled = bytes.fromhex(handles)
     tensors, nanoseconds = timed(lambda: ForkingPickler.loads(pickled))
     assert len(tensors) == 291 and torch.stack([t.view(-1)[-1] for t in tensors]).eq(1).all()

@@ -90,7 +90,7 @@ def test_misuse_is_refused_and_loses_nothing(create, attach):
     message = consumer.receive()
     assert message.read() == b"kept"
     consumer.release(message)
-    with refused("invalid-argument", "holds no message"):
+    with refused("invalid-argument", "sent or released"):
         consumer.release(message)
 
 
@@ -295,6 +295,27 @@ def test_a_timeout_holds_through_signals_and_ctrl_c_ends_a_wait(create, attach):
         signal.signal(signal.SIGALRM, before)
     send(producer, b"x")
     assert consumer.receive().read() == b"x"
+
+
+def test_a_slot_that_was_handed_over_is_refused(create, attach):
+    producer, consumer = create(slots=1), attach()
+    slot = producer.reserve()
+    producer.send(slot.write(b"one"))
+    with refused("invalid-argument", "belongs to the other end"):
+        slot.write(b"two")
+    first = consumer.receive()
+    consumer.release(first)
+    send(producer, b"two")
+    second = consumer.receive()
+    for use in first.read, lambda: first.view("uint8"), lambda: consumer.release(first):
+        with refused("invalid-argument", "belongs to the other end"):
+            use()
+    assert second.read() == b"two"
+
+
+def test_a_device_of_the_wrong_type_is_explained(client):
+    with pytest.raises(TypeError, match="a device is a CUDA ordinal"):
+        Producer("c", 64, "cpu", client=client)
 
 
 def test_a_second_thread_is_refused_while_one_waits(create, attach):

@@ -127,6 +127,13 @@ def test_other_forms_of_the_weights_are_left_out(model):
     assert checkpoints.find([model], False).files == [model / others[1]]
 
 
+def test_a_file_that_may_be_no_part_of_the_model_is_pointed_out(folder):
+    write(folder / "model.safetensors", "a")
+    assert not checkpoints.find([folder], False).notes
+    write(folder / "optimizer.safetensors", "x")
+    assert "also loading optimizer.safetensors" in checkpoints.find([folder], False).notes[0]
+
+
 def test_two_saves_in_one_folder_are_not_chosen_between(model):
     write(model / "model.safetensors", "a", "b", "c")
     assert f"both model.safetensors and {INDEX}" in refusal(model)
@@ -145,6 +152,9 @@ def test_hugging_face_s_cache(model, folder):
         (model / name).rename(cache / f"blobs/{number}")
         (snapshot / name).symlink_to(f"../../blobs/{number}")
     assert tensors_in(cache) == tensors_in(snapshot) == tensors_in(snapshot / INDEX) == "abc"
+    (cache / "refs/main").rename(cache / "refs/other")
+    assert "the revision main" in refusal(cache) and snapshot.name in refusal(cache)
+    (cache / "refs/other").rename(cache / "refs/main")
     (cache / "blobs/1").rename(cache / "blobs/1.incomplete")
     assert "link to ../../blobs/1, which does not exist" in refusal(snapshot)
     (snapshot / SHARDS[1]).unlink()

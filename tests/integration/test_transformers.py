@@ -87,6 +87,19 @@ def test_a_class_of_one_s_own_has_to_be_given(run):
     """)
 
 
+def test_a_wrong_argument_is_named_before_anything_is_loaded(run):
+    run("""
+        def refusal(load=lambda: 1 / 0, *more, **options):
+            return str(failure(shared.attach_or_load, "m", load, *more, **options))
+
+        assert "sees no GPU" in refusal() and "device='cpu'" in refusal()
+        assert "no device -1" in refusal(device=gdrclient.HOST)
+        assert "Give a function" in refusal(make("llama"), "cpu")
+        auto = transformers.AutoModelForCausalLM
+        assert "not an AutoModel" in refusal(device="cpu", model_class=auto)
+    """)
+
+
 def test_a_model_that_would_not_come_back_the_same_is_refused(run):
     script = """
         import peft
@@ -236,12 +249,18 @@ def test_the_manual_s_recipes(run):
         save("llama", "models/llama")
         prompt = make_prompt()
         expected = transformers.LlamaForCausalLM.from_pretrained("models/llama").generate(prompt)
-        config = peft.LoraConfig(target_modules=["q_proj"], init_lora_weights=False)
-        peft.get_peft_model(make("llama"), config).save_pretrained("adapters/support")
+        config = peft.LoraConfig(target_modules=["q_proj", "lm_head"], init_lora_weights=False)
+        peft.get_peft_model(make("llama").bfloat16(), config).save_pretrained("adapters/support")
     """
     first, publish, attach, adapt = code_blocks("docs/serving.md", "python")[:4]
     check = "assert tokens.equal(expected) and not private_tensors(model); del tokens\n"
-    after = "assert [name.split('.')[-2] for name in private_tensors(model)] == ['q_proj'] * 2"
+    after = """
+        changed = [name.split(".")[-2] for name in private_tensors(model)]
+        assert changed == ["q_proj", "q_proj", "lm_head"], changed
+        plain = peft.PeftModel.from_pretrained(load(), "adapters/support")
+        assert model(prompt).logits.equal(plain.merge_and_unload(safe_merge=True)(prompt).logits)
+    """
+    after = textwrap.dedent(after)
     run(
         textwrap.dedent(before) + first + check + publish + attach + check + adapt + after, ["peft"]
     )

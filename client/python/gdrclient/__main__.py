@@ -99,6 +99,8 @@ def main() -> NoReturn:
         else:
             load.publish()
     except Error as error:
+        if error.code in ("no-driver", "no-such-gpu"):
+            error.remedy += " To load into host memory, give --host."
         remark(str(error))
     except OSError as error:
         remark(f"{error}. Check the path and its permissions.")

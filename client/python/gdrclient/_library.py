@@ -119,7 +119,13 @@ def _read_error(number: int, handle: ErrorHandle) -> Error:
 def call_checked(name: str, *arguments: Any) -> None:
     """Call a function whose last argument receives an error, and raise that error."""
     error = _empty_handle(ErrorHandle)
-    result = functions()[name](*arguments, byref(error))
+    try:
+        result = functions()[name](*arguments, byref(error))
+    except ctypes.ArgumentError as problem:
+        raise TypeError(
+            f"{name}(): {problem}. Sizes are integers, and a device is a CUDA ordinal or "
+            "gdrclient.HOST."
+        ) from None
     if result < 0:
         raise _read_error(-result, error)
 

@@ -6,13 +6,14 @@ docs/channels.md explains channels, and torch/channel.py sends PyTorch's tensors
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import functools
 import math
 import time
 import traceback
 from collections.abc import Iterator, Sequence
 from ctypes import byref, c_size_t, c_void_p
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from gdrclient._abi import ANYWHERE, WAIT_FOREVER, ChannelHandle, OptionsHandle
 from gdrclient._library import (
@@ -39,19 +40,29 @@ _PASSING_ERRORS = ("invalid-argument", "interrupted", "wait-timed-out")
 SomeEnd = TypeVar("SomeEnd", bound="_End")
 
 
-class Slot(NamedTuple):
+@dataclasses.dataclass
+class Slot:
     """The `size` bytes at `offset` in a channel's `buffer`: a free slot, or a message."""
 
     buffer: Buffer
     offset: int
     size: int
     metadata: bytes
+    _is_handed_over: bool = dataclasses.field(default=False, init=False, repr=False)
 
     @property
     def address(self) -> int:
         return self.buffer.address + self.offset
 
+    def _check_held(self) -> None:
+        if self._is_handed_over:
+            raise invalid_argument(
+                "the slot has been sent or released, and now belongs to the other end",
+                "Use it before that. In a loop over messages(), that is before the next message.",
+            )
+
     def _check_fits(self, size: int) -> None:
+        self._check_held()
         if size > self.size:
             raise invalid_argument(
                 f"{size} bytes pass the end of the slot or message, which has {self.size}",
@@ -68,6 +79,7 @@ class Slot(NamedTuple):
 
     def read(self) -> bytearray:
         """Return a copy of the bytes."""
+        self._check_held()
         return self.buffer.read(self.offset, self.size)
 
     def write(self, content: Any) -> int:
@@ -89,6 +101,7 @@ class _End:
     def __init__(self, handle: ChannelHandle) -> None:
         self._channel: ChannelHandle | None = handle
         self._buffer: Buffer | None = create_buffer("gdrclient_channel_buffer", handle)
+        self._reserved: Slot | None = None
         self._is_over = False
         self.slot_size: int = call("gdrclient_channel_slot_size", handle)
         self.device: int = self._buffer.device
@@ -136,6 +149,7 @@ class _End:
     def _free(self) -> None:
         self._channel = None
         self._buffer = None
+        self._reserved = None
 
     def __enter__(self: SomeEnd) -> SomeEnd:
         return self
@@ -176,13 +190,19 @@ class Producer(_End):
         buffer = self._slots()
         address = c_void_p()
         self._wait("gdrclient_channel_reserve", timeout, byref(address))
-        return Slot(buffer, (address.value or 0) - buffer.address, self.slot_size, b"")
+        if self._reserved is None:
+            offset = (address.value or 0) - buffer.address
+            self._reserved = Slot(buffer, offset, self.slot_size, b"")
+        return self._reserved
 
     def send(self, size: int, *, metadata: bytes = b"", stream: Any = None) -> None:
         """Send the first `size` bytes of the reserved slot, once the work on `stream` is done."""
         check_sizes(size=size)
         metadata = bytes(memoryview(metadata))
         self._call("gdrclient_channel_send", size, metadata, len(metadata), parse_stream(stream))
+        if self._reserved is not None:
+            self._reserved._is_handed_over = True
+        self._reserved = None
 
     def close(self, *, timeout: float | None = None) -> None:
         """End the stream of messages, and wait until a consumer has opened the channel."""
@@ -220,7 +240,9 @@ class Consumer(_End):
 
     def release(self, message: Slot, *, stream: Any = None) -> None:
         """Give a message's slot back to the producer, once the work on `stream` is done."""
+        message._check_held()
         self._call("gdrclient_channel_release", message.address, parse_stream(stream))
+        message._is_handed_over = True
 
     def messages(self, *, timeout: float | None = None, stream: Any = None) -> Iterator[Slot]:
         """Yield each message up to the end of the stream, and release it before the next."""
@@ -234,7 +256,7 @@ class Consumer(_End):
             try:
                 yield message
             finally:
-                if self._channel is not None:
+                if self._channel is not None and not message._is_handed_over:
                     self.release(message, stream=stream)
 
     def close(self) -> None:

@@ -163,10 +163,13 @@ def _holds_no_model(folder: Path, entries: Sequence[Path]) -> Error:
 
 def _enter_hub_cache(folder: Path) -> Path:
     """Turn a models--OWNER--NAME folder of Hugging Face's cache into its main revision's."""
-    reference = folder / "refs/main"
-    if not (reference.is_file() and (folder / "snapshots").is_dir()):
+    reference, snapshots = folder / "refs/main", folder / "snapshots"
+    if not (snapshots.is_dir() and (reference.is_file() or (folder / "blobs").is_dir())):
         return folder
-    return folder / "snapshots" / reference.read_text(errors="replace").strip()
+    if not reference.is_file():
+        remedy = f"Give one of the folders in {snapshots}: {_list_some(snapshots.iterdir())}."
+        raise cannot_load(folder, "this cache does not have the revision main", remedy)
+    return snapshots / reference.read_text(errors="replace").strip()
 
 
 def _check_numbering(files: Collection[Path]) -> None:
@@ -226,6 +229,11 @@ class _Search:
                 problem = f"a download into it has not finished ({_list_some(unfinished)})"
                 raise cannot_load(folder, problem, "Finish the download, or delete that file.")
             self.loose += chosen
+            others = [file for file in chosen if _first_word(file) != "model"]
+            if 0 < len(others) < len(chosen):
+                self.notes.append(
+                    f"also loading {_list_some(others)}; name the files if that is not wanted"
+                )
         if left_out := set(files).difference(chosen):
             self.notes.append(f"leaving out {_list_some(left_out)}, as no part of this checkpoint")
 

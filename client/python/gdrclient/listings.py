@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from gdrclient._abi import (
+    HOST,
     READERS_UNKNOWN,
     ExportsHandle,
     FindingsHandle,
@@ -13,7 +14,7 @@ from gdrclient._abi import (
     Route,
     RoutesHandle,
 )
-from gdrclient._library import call, create, functions
+from gdrclient._library import call, create, functions, invalid_argument
 
 _NIC_METHODS = ("dmabuf", "peermem")
 
@@ -82,6 +83,17 @@ def gpus() -> list[Gpu]:
         Gpu(uuid=call("gdrclient_gpus_uuid", handle, i), pci=call("gdrclient_gpus_pci", handle, i))
         for i in range(call("gdrclient_gpus_count", handle))
     ]
+
+
+def uuid_of(device: int) -> str | None:
+    """Return the UUID of a CUDA ordinal's GPU, or None for HOST."""
+    if device == HOST:
+        return None
+    visible = gpus()
+    if not 0 <= device < len(visible):
+        problem = f"there is no device {device}: this process sees {len(visible)}"
+        raise invalid_argument(problem, "Give another device.")
+    return visible[device].uuid
 
 
 def _read_export(handle: ExportsHandle, index: int) -> Export:

@@ -19,11 +19,11 @@ import sys
 
 from gdrclient import checkpoints, index, model_files, transfers
 from gdrclient._abi import HOST
-from gdrclient._library import Error, invalid_argument
+from gdrclient._library import Error
 from gdrclient._load_lock import load_lock
 from gdrclient.buffer import Buffer
 from gdrclient.client import Client
-from gdrclient.listings import Export, gpus
+from gdrclient.listings import Export, uuid_of
 
 _BAR_COLUMNS = 40
 _MIB = 1 << 20
@@ -122,7 +122,7 @@ class Load:
     def _reuse(self) -> str | None:
         """Keep the export if it is this very model. Otherwise return why it has to be replaced."""
         export = self.client.wait(self.arguments.name, timeout=0)
-        if export.gpu != (None if self.device == HOST else _uuid_of(self.device)):
+        if export.gpu != uuid_of(self.device):
             return f"is on {export.gpu or 'the host'}"
         if not export.persistent:
             return "is not persistent"
@@ -147,11 +147,3 @@ class Load:
                 elif error.code != "no-such-export":
                     raise
             self.publish()
-
-
-def _uuid_of(ordinal: int) -> str:
-    visible = gpus()
-    if not 0 <= ordinal < len(visible):
-        problem = f"there is no device {ordinal}: this process sees {len(visible)}"
-        raise invalid_argument(problem, "Give another --device.")
-    return visible[ordinal].uuid

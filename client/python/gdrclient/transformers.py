@@ -20,8 +20,8 @@ from gdrclient import _skeleton
 from gdrclient._library import Error, invalid_argument
 from gdrclient._load_lock import load_lock
 from gdrclient.client import Client
-from gdrclient.listings import gpus
-from gdrclient.torch import StateDict
+from gdrclient.listings import uuid_of
+from gdrclient.torch.state import StateDict, ordinal_of
 
 _METADATA_KEY = "transformers"
 
@@ -56,6 +56,15 @@ def publish(
     return shared.buffer.generation
 
 
+def _check_model_class(given: Any) -> None:
+    if given is not None and not (isinstance(given, type) and issubclass(given, PreTrainedModel)):
+        raise invalid_argument(
+            f"model_class is {given!r:.120}, which is not the class of a model",
+            "Leave it out for a model that is part of transformers. Otherwise give the model's own "
+            "class, and not an AutoModel.",
+        )
+
+
 def _assemble(
     name: str, state: StateDict, model_class: type[PreTrainedModel] | None
 ) -> PreTrainedModel:
@@ -83,18 +92,17 @@ def attach(
 
     `model_class` is needed only for a class that is not part of transformers.
     """
+    _check_model_class(model_class)
     state = gdrclient.torch.attach(
         name, device, fingerprint=fingerprint, timeout=timeout, client=client
     )
     return _assemble(name, state, model_class)
 
 
-def _check_place(client: Client, name: str, device: torch.device) -> None:
+def _check_place(client: Client, name: str, ordinal: int) -> None:
     """A mapping of another GPU's memory would work, but read every weight over the link."""
     found = client.wait(name, timeout=0).gpu
-    wanted = None
-    if device.type == "cuda":
-        wanted = gpus()[torch.cuda.current_device() if device.index is None else device.index].uuid
+    wanted = uuid_of(ordinal)
     if found != wanted:
         raise invalid_argument(
             f"{name!r} is on {found or 'the host'}, but is wanted on {wanted or 'the host'}",
@@ -106,7 +114,7 @@ def _attach_if_there(
     client: Client, name: str, device: Any, fingerprint: str | None
 ) -> StateDict | None:
     try:
-        _check_place(client, name, torch.device(device))
+        _check_place(client, name, ordinal_of(device))
         return gdrclient.torch.attach(name, device, fingerprint=fingerprint, client=client)
     except Error as error:
         if error.code not in ("no-such-export", "wrong-fingerprint"):
@@ -130,6 +138,12 @@ def attach_or_load(
     Of the processes that call this together, one loads and the others wait, for at most `timeout`
     seconds. The export is persistent, and replaces one that has another `fingerprint`.
     """
+    if isinstance(load, torch.nn.Module):
+        raise invalid_argument(
+            f"load is a {type(load).__name__}, which has been loaded already",
+            "Give a function that loads the model, so that it runs only if the name is not there.",
+        )
+    _check_model_class(model_class)
     client = client or Client()
     state = _attach_if_there(client, name, device, fingerprint)
     if state is not None:

@@ -126,10 +126,11 @@ class TensorProducer(_End):
                 f"the tensor has {size} bytes, but the channel's slots have {self._end.slot_size}",
                 "Send it in parts, or create a channel with larger slots.",
             )
+        metadata = line + bytes(memoryview(metadata))
         self._take_turn()
         try:
             yield self._tensor(self._end.reserve(timeout=timeout), dtype, shape)
-            self._end.send(size, metadata=line + metadata, stream=self._stream())
+            self._end.send(size, metadata=metadata, stream=self._stream())
         finally:
             self._lock.release()
 

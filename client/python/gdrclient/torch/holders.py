@@ -15,7 +15,7 @@ import torch
 from gdrclient import runs
 from gdrclient._abi import ANYWHERE, HOST
 from gdrclient.client import Client
-from gdrclient.listings import gpus
+from gdrclient.listings import uuid_of
 from gdrclient.shards import Shard, choose_shard
 from gdrclient.torch import dtensors, packing
 from gdrclient.torch.resharding import Resharding
@@ -112,7 +112,7 @@ class CopyingHolder:
 
     def _plan(self, found: list[Shard]) -> None:
         """Attach the nearest shards first, and no more of them than are needed."""
-        gpu = None if self._ordinal == HOST else gpus()[self._ordinal].uuid
+        gpu = uuid_of(self._ordinal)
         resharding = Resharding(self._into)
         for shard in sorted(
             found, key=lambda s: (s.rank != self._rank, s.export.gpu != gpu, s.rank)

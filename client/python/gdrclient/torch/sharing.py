@@ -15,7 +15,7 @@ from gdrclient._abi import ANYWHERE, HOST
 from gdrclient._library import Error, invalid_argument
 from gdrclient.buffer import Buffer
 from gdrclient.client import Client, Fabric
-from gdrclient.listings import gpus
+from gdrclient.listings import uuid_of
 from gdrclient.torch import dtensors, packing
 from gdrclient.torch.state import (
     Origin,
@@ -218,7 +218,7 @@ def place_shard(
     if device is None and any(shard.export.gpu for shard in found):
         device = "cuda"
     ordinal = ANYWHERE if device is None else ordinal_of(device)
-    gpu = None if ordinal in (HOST, ANYWHERE) else gpus()[ordinal].uuid
+    gpu = None if ordinal == ANYWHERE else uuid_of(ordinal)
     export = shards.choose_shard(found, rank, gpu)
     return next(shard for shard in found if shard.export == export), ordinal
 

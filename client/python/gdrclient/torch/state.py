@@ -8,6 +8,7 @@ torch.save() and copy.deepcopy() would take the whole buffer along with any one 
 from __future__ import annotations
 
 import ctypes
+import errno
 import weakref
 from collections import OrderedDict
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ import torch
 
 from gdrclient import index, shards
 from gdrclient._abi import HOST
-from gdrclient._library import invalid_argument
+from gdrclient._library import Error, invalid_argument
 from gdrclient.buffer import Buffer
 from gdrclient.client import Client
 
@@ -36,11 +37,17 @@ origins: weakref.WeakKeyDictionary[Buffer, Origin] = weakref.WeakKeyDictionary()
 
 def ordinal_of(device: Any) -> int:
     """Turn anything that torch.device() accepts into a CUDA ordinal, or HOST."""
-    device = torch.device(device)
+    remedy = "Give a CUDA device, or device='cpu' for host memory."
+    try:
+        device = torch.device(device)
+    except (RuntimeError, TypeError):
+        raise invalid_argument(f"PyTorch knows no device {device!r:.80}", remedy) from None
     if device.type not in ("cpu", "cuda"):
-        raise invalid_argument(f"cannot share memory on {device}", "Give a CUDA device, or 'cpu'.")
+        raise invalid_argument(f"cannot share memory on {device}", remedy)
     if device.type == "cpu":
         return HOST
+    if device.index is None and not torch.cuda.is_available():
+        raise Error(errno.ENODEV, "no-such-gpu", "PyTorch sees no GPU", remedy)
     return int(torch.cuda.current_device() if device.index is None else device.index)
 
 

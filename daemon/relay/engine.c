@@ -14,10 +14,6 @@
  * slice beside a spinning kernel. It gives a copy of two rows to a copy engine at any size. */
 #define SMALL_UPLOAD_BYTES (32 * KIB)
 
-/* A mark costs as much time as starting a copy, so small pieces that are ready together share one.
- * A run of them ends at this size, which keeps the first from waiting long for the last. */
-#define MARK_BYTES (512 * KIB)
-
 #define SPIN_US 5000
 #define NAP_US 50
 #define CHECK_STREAMS_US 100000
@@ -88,8 +84,8 @@ static bool arrives_by_stream(const Piece *piece) {
     return piece->is_staged && !piece->is_to_host;
 }
 
-static void mark(const Engine *owner, void *stream, _Atomic uint64_t *place, uint64_t number) {
-    require(owner, owner->cuda->cuStreamWriteValue64_v2(stream, (uintptr_t)place, number, 0));
+static CudaResult mark(const Cuda *cuda, void *stream, _Atomic uint64_t *place, uint64_t number) {
+    return cuda->cuStreamWriteValue64_v2(stream, (uintptr_t)place, number, 0);
 }
 
 static CudaResult start_piece(Engine *engine, uint64_t number) {
@@ -102,8 +98,10 @@ static CudaResult start_piece(Engine *engine, uint64_t number) {
         return CUDA_OK;
     CUDA_TRY(cuda->cuCtxSetCurrent(engine->context));
     if (piece->is_staged)
-        return cuda->cuMemcpyDtoHAsync_v2(buffer, piece->from, piece->size, engine->outbound);
-    return cuda->cuMemcpyDtoDAsync_v2(piece->to, piece->from, piece->size, engine->outbound);
+        CUDA_TRY(cuda->cuMemcpyDtoHAsync_v2(buffer, piece->from, piece->size, engine->outbound));
+    else
+        CUDA_TRY(cuda->cuMemcpyDtoDAsync_v2(piece->to, piece->from, piece->size, engine->outbound));
+    return mark(cuda, engine->outbound, &engine->pinned->left, number);
 }
 
 static CudaResult upload_two_rows(const Engine *target, CudaAddress to, char *from, size_t width) {
@@ -131,8 +129,11 @@ static CudaResult forward_piece(Engine *engine, uint64_t number) {
         return CUDA_OK;
     const Engine *target = target_of(piece);
     CUDA_TRY(engine->cuda->cuCtxSetCurrent(target->context));
-    return upload(target, piece->to, buffer, piece->size);
+    CUDA_TRY(upload(target, piece->to, buffer, piece->size));
+    return mark(engine->cuda, target->inbound, &target->pinned->arrived[engine->device], number);
 }
+
+/* These three each move the pieces one stage on, and return whether any has moved. */
 
 static bool take_piece(Engine *engine) {
     if (engine->taken - engine->retired == PIECES_MAX)
@@ -149,44 +150,19 @@ static bool take_piece(Engine *engine) {
     if (has_piece)
         engine->taken = number;
     pthread_rwlock_unlock(&engine->pause);
+    if (has_piece)
+        require(engine, start_piece(engine, number));
     return has_piece;
 }
 
-/* These three each move the pieces one stage on, and return whether any has moved. */
-
-static bool start_pieces(Engine *engine) {
-    uint64_t before = engine->taken;
-    uint64_t unmarked = 0;
-    while (unmarked < MARK_BYTES && take_piece(engine)) {
-        const Piece *piece = piece_at(engine, engine->taken);
-        require(engine, start_piece(engine, engine->taken));
-        unmarked += leaves_by_stream(piece) ? piece->size : 0;
-    }
-    if (unmarked > 0)
-        mark(engine, engine->outbound, &engine->pinned->left, engine->taken);
-    return engine->taken != before;
-}
-
-/* A run of uploads also ends where the next goes to another GPU. */
 static bool forward_pieces(Engine *engine) {
     uint64_t before = engine->forwarded;
-    uint64_t unmarked = 0;
-    const Engine *target = NULL;
-    for (uint64_t number = before + 1; number <= engine->taken && unmarked < MARK_BYTES; number++) {
-        const Piece *piece = piece_at(engine, number);
-        if (leaves_by_stream(piece) && engine->pinned->left < number)
+    for (uint64_t number = before + 1; number <= engine->taken; number++) {
+        if (leaves_by_stream(piece_at(engine, number)) && engine->pinned->left < number)
             break;
-        if (arrives_by_stream(piece)) {
-            if (target && target != target_of(piece))
-                break;
-            target = target_of(piece);
-            unmarked += piece->size;
-        }
         require(engine, forward_piece(engine, number));
         engine->forwarded = number;
     }
-    if (target)
-        mark(target, target->inbound, &target->pinned->arrived[engine->device], engine->forwarded);
     return engine->forwarded != before;
 }
 
@@ -236,7 +212,7 @@ static void *run(void *argument) {
     uint64_t spin_us = string_equal(getenv("GDRD_SPIN"), "0") ? 0 : SPIN_US;
     uint64_t idle_since_us = 0;
     while (!engine->must_stop) {
-        bool has_moved = start_pieces(engine);
+        bool has_moved = take_piece(engine);
         has_moved |= forward_pieces(engine);
         has_moved |= retire_pieces(engine);
         if (has_moved) {

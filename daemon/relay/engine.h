@@ -3,9 +3,9 @@
  * It polls its links and takes one piece at a time, with workloads taking turns. A direct piece is
  * one copy on the GPU's outbound stream. A staged piece is copied to pinned host memory on that
  * stream, and from there on the inbound stream of the receiver's GPU. Several pieces are under way
- * at once, so both PCIe links work all the time. After a run of copies comes a mark: the stream
- * writes the last piece's number to host memory, where the engine polls it. No stream ever waits
- * for another, so nothing on a GPU can hang on the relay's account.
+ * at once, so both PCIe links work all the time. After a copy, the stream writes the piece's number
+ * to host memory, where the engine polls it. No stream ever waits for another, so nothing on a GPU
+ * can hang on the relay's account.
  *
  * An engine that has had nothing to do for some milliseconds sleeps until a sender rings its
  * doorbell. If the driver fails or a copy never ends, the engine ends the whole relay, because CUDA

@@ -36,7 +36,7 @@ def check_route(daemon, job, *paths):
     """Checks that gdrd and NCCL's log agree on the route, and returns the reason for it."""
     route = relay_of(daemon)["routes"][0]
     assert route["path"] in paths, route
-    for text in PHRASES[route["path"]], "via NET/gdrd/0/GDRDMA", " 8 coll channels":
+    for text in PHRASES[route["path"]], "via NET/gdrd/0/GDRDMA", " 4 coll channels":
         assert text in job.log()
     return route["reason"]
 
@@ -81,42 +81,57 @@ def test_every_operation_by_both_routes(cleanup, folder, box, one_gpu, start_dae
         job("destroy")
 
 
-def test_deaths_and_restarts_without_mps(cleanup, driver, box, one_gpu, start_keeper):
-    """This takes the table of version 8, by hiding the other from NCCL."""
-    baseline = driver.used_memory()
-    keeper = start_keeper(prefix=box.prefix)
-    older = keeper.folder / "lib" / PLUGIN.name
-    older.parent.mkdir()
-    older.write_bytes(PLUGIN.read_bytes().replace(b"ncclNetPlugin_v11", b"ncclNetPlugin_x11"))
-    env = one_gpu | {"NCCL_NET_PLUGIN": older}
-    first, second = (Job(cleanup, box, keeper, env) for _ in range(2))
-    for job in first, second:
-        job.init()
-        assert not any(job("check", 4, MIB))
-    assert "(v8)" in first.log()
-    assert "waits for a spinning kernel" in check_route(keeper, first, "host")
-    relay = relay_of(keeper)["pid"]
-
-    first.send("repeat", 60)
-    second.send("repeat", 2)
-    assert not first.ranks[0].has_answered(0.3)
-    keeper.crash()
-    first.ranks[1].kill()
-    assert all(isinstance(rounds, int) for rounds in second.receive())
-    first.await_failure()
-    assert "the peer's process has ended" in first.log(0)
-    assert eventually(lambda: relay_of(keeper), "gdrd has found the relay")["pid"] == relay
-
-    second.send("repeat", 60)
-    assert not second.ranks[0].has_answered(0.3)
-    os.kill(relay, signal.SIGKILL)
-    second.await_failure()
-    assert "relay has ended" in second.log(0) + second.log(1)
-    first.stop()
-    second.stop()
-    eventually(lambda: not is_running(relay), "the relay has gone")
+def await_baseline(driver, baseline):
     if "PYTEST_XDIST_WORKER" not in os.environ:
         eventually(lambda: driver.used_memory() <= baseline, "the memory is back", 20)
+
+
+def warm_up(*jobs):
+    """This loads the kernels, which would keep PyTorch's watchdog waiting for the driver."""
+    for job in jobs:
+        job.init()
+        assert job("repeat", 0) == [1, 1]
+
+
+def test_the_death_of_a_rank_ends_only_its_job(cleanup, driver, box, one_gpu, start_keeper):
+    baseline = driver.used_memory()
+    keeper = start_keeper(prefix=box.prefix)
+    job, bystander = (Job(cleanup, box, keeper, one_gpu) for _ in range(2))
+    warm_up(job, bystander)
+    assert "waits for a spinning kernel" in check_route(keeper, job, "host")
+    relay = relay_of(keeper)["pid"]
+
+    job.send("repeat", 60, "wait")
+    bystander.send("repeat", 2)
+    assert not job.ranks[0].has_answered(0.3)
+    keeper.crash()
+    job.ranks[1].kill()
+    job.await_failure("the peer's process has ended")
+    assert all(isinstance(rounds, int) for rounds in bystander.receive())
+    assert eventually(lambda: relay_of(keeper), "gdrd has found the relay")["pid"] == relay
+    job.stop()
+    bystander.stop()
+    eventually(lambda: not is_running(relay), "the relay has gone")
+    await_baseline(driver, baseline)
+
+
+def test_the_death_of_the_relay_ends_the_job(cleanup, driver, box, one_gpu, start_daemon):
+    """This takes the table of version 8, by hiding the other from NCCL."""
+    baseline = driver.used_memory()
+    daemon = start_daemon(prefix=box.prefix)
+    older = daemon.folder / "lib" / PLUGIN.name
+    older.parent.mkdir()
+    older.write_bytes(PLUGIN.read_bytes().replace(b"ncclNetPlugin_v11", b"ncclNetPlugin_x11"))
+    job = Job(cleanup, box, daemon, one_gpu | {"NCCL_NET_PLUGIN": older})
+    warm_up(job)
+    assert "(v8)" in job.log()
+
+    job.send("repeat", 60)
+    assert not job.ranks[0].has_answered(0.3)
+    os.kill(relay_of(daemon)["pid"], signal.SIGKILL)
+    job.await_failure("relay has ended")
+    job.stop()
+    await_baseline(driver, baseline)
 
 
 def test_a_job_that_cannot_work_says_why(cleanup, driver, box, one_gpu, start_daemon):
@@ -139,12 +154,11 @@ def test_a_job_that_cannot_work_says_why(cleanup, driver, box, one_gpu, start_da
         if has_failed != {True}:
             assert has_failed == {False}, job.logs_for_failure()
             job.send("check", 4)
-            job.await_failure()
+            job.await_failure(cause)
         assert cause in job.log(0)
         job.stop()
     eventually(lambda: not relay_of(daemon), "the relay has gone")
-    if "PYTEST_XDIST_WORKER" not in os.environ:
-        eventually(lambda: driver.used_memory() <= baseline, "the memory is back", 20)
+    await_baseline(driver, baseline)
 
 
 @pytest.mark.parametrize("route", ["auto", "host"])

@@ -18,6 +18,7 @@ import torch.distributed as dist
 # The values of a test tensor repeat with this prime, so no shift by a power of two goes unseen.
 PERIOD = 1021
 CHECKED_AT_ONCE = 1 << 24
+TIMEOUT = datetime.timedelta(seconds=90)
 
 
 def init(rank, size, address, port):
@@ -26,7 +27,7 @@ def init(rank, size, address, port):
         init_method=f"tcp://{address}:{port}",
         rank=int(rank),
         world_size=int(size),
-        timeout=datetime.timedelta(seconds=90),
+        timeout=TIMEOUT,
         device_id=torch.device("cuda", 0),
     )
 
@@ -159,15 +160,25 @@ def train():
     return losses
 
 
-def repeat(seconds):
-    """Checks all_reduce until rank 0 has done so for `seconds`, and returns how often."""
+def repeat(seconds, errors_from="watchdog"):
+    """Checks all_reduce until rank 0 has done so for `seconds`, and returns how often. An error of
+    NCCL's comes from PyTorch's "watchdog", which ends the process, or is raised by "wait"."""
+
+    def run(collective, *arguments):
+        if errors_from == "wait":
+            collective(*arguments, async_op=True).wait(TIMEOUT)
+        else:
+            collective(*arguments)
+
     end, rounds = time.monotonic() + float(seconds), 0
     goes_on = torch.ones(1, device="cuda")
     while goes_on.item():
-        if not check_all_reduce(dist.get_rank(), dist.get_world_size(), 1 << 22):
+        tensor = made_by(dist.get_rank(), 1 << 22)
+        run(dist.all_reduce, tensor)
+        if not is_sum_of(range(dist.get_world_size()), tensor):
             return "wrong data"
         rounds += 1
-        dist.broadcast(goes_on.fill_(time.monotonic() < end), 0)
+        run(dist.broadcast, goes_on.fill_(time.monotonic() < end), 0)
     return rounds
 
 

@@ -8,6 +8,7 @@ import secrets
 import select
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from support import SOURCE, clean_environment, eventually, veth
@@ -15,7 +16,7 @@ from support.containers import BUILD_INSIDE, docker_cgroup, start_container
 
 RANK_PROGRAM = SOURCE / "tests/gpu/torch_rank.py"
 SHARE = [f"{BUILD_INSIDE}/gdrctl", "share", "--nccl", "--"]
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 45
 ports = itertools.count(29500)
 
 
@@ -58,7 +59,7 @@ class Job:
     also read the folder `lib` of the daemon's folder. Without the `prefix`, they use sockets."""
 
     def __init__(self, cleanup, box, daemon, env, ranks=({}, {}), gpus=None, prefix=SHARE):
-        self.daemon = daemon
+        self.cleanup, self.daemon = cleanup, daemon
         self.logs = daemon.folder / f"job-{secrets.token_hex(4)}"
         self.logs.mkdir()
         env = {
@@ -67,6 +68,8 @@ class Job:
             "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", ""),
             "GDRD_KEY": secrets.token_hex(16),
             "NCCL_DEBUG": "INFO",
+            # Its retries after a death would bury the error in the log.
+            "NCCL_RAS_ENABLE": 0,
             "TORCH_CPP_LOG_LEVEL": "ERROR",
             # After an error, PyTorch's watchdog would wait a minute for the ranks' diagnostics.
             "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": 100,
@@ -103,7 +106,7 @@ class Job:
         logs = [
             self.log(rank) for rank in range(len(self.ranks)) if (self.logs / str(rank)).exists()
         ]
-        return "\n----\n".join(log[-2000:] for log in [*logs, self.daemon.log.read_text()])
+        return "\n----\n".join(log[-4000:] for log in [*logs, self.daemon.log.read_text()])
 
     def answers(self):
         """Yields each rank's number and answer as it comes, since the others may then hang."""
@@ -129,7 +132,12 @@ class Job:
     def await_start(self):
         if not self.is_joined:
             self.receive()
-            veth.join_all([rank.pid() for rank in self.ranks])
+            pids = [rank.pid() for rank in self.ranks]
+            # A network namespace would end with its rank, and take the links and addresses of the
+            # others along. Rank 0 could then no longer reach even its own store.
+            for pid in pids:
+                self.cleanup.callback(os.close, os.open(f"/proc/{pid}/ns/net", os.O_RDONLY))
+            veth.join_all(pids)
             self.is_joined = True
 
     def begin_init(self):
@@ -143,8 +151,12 @@ class Job:
         self.begin_init()
         self.receive()
 
-    def await_failure(self):
-        """PyTorch either raises the error, or ends the process from its watchdog."""
+    def await_failure(self, cause):
+        """Waits for rank 0 to log the cause, and then for every rank to raise an error or end."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while cause not in self.log():
+            assert time.monotonic() < deadline, f"no '{cause}' in:\n{self.logs_for_failure()}"
+            time.sleep(0.02)
         for number, answer in self.answers():
             assert "error" in answer, f"rank {number}: {answer}\n{self.logs_for_failure()}"
 

@@ -149,6 +149,7 @@ the caller's space of names; see *GDRD_KEY* below.
 
 *ls*
 	List the exports, with how many processes map each, and when it expires.
+	Like every table, it wraps long rows only on a terminal.
 
 *rm* _NAME_
 	Withdraw an export. Existing mappings stay valid.

@@ -72,6 +72,21 @@ def test_a_vague_choice_withdraws_nothing(daemon, tenants, words, status):
     assert len(daemon.names()) == 5
 
 
+@pytest.mark.parametrize("words", [[], ["--all"]])
+def test_rm_tells_of_the_exports_under_an_absent_name(daemon, words):
+    for name in ("policy/run-1/a", "policy/run-1/b", "policy2"):
+        daemon.gdrctl("put", name, "-", "--host", stdin=b"x")
+    complaint = daemon.gdrctl("rm", "policy", *words, status=1).errors
+    assert "but 2 under 'policy/'" in complaint and "withdraw(" in complaint
+    assert "under" not in daemon.gdrctl("rm", "pol", *words, status=1).errors
+    assert len(daemon.names()) == 3
+
+
+def test_a_row_stays_on_one_line_in_a_pipe(daemon):
+    daemon.gdrctl("put", "n" * 90, "-", "--host", stdin=b"x")
+    assert len(daemon.gdrctl("ls").text.splitlines()) == 2
+
+
 def test_a_publisher_s_exports_are_found_in_every_space(daemon, tenants):
     workload = daemon.json("ls")["space"]
     assert len(daemon.json("ls", "--space", workload)["exports"]) == 3

@@ -1,5 +1,6 @@
 """What gdrctl prints for people."""
 
+import contextlib
 import os
 import pty
 import re
@@ -18,18 +19,34 @@ def report(node, command):
     return gdrctl("--root", node.save(), command, status=(0, 1)).text
 
 
+def report_on_terminal(node, command, **env):
+    ours, theirs = pty.openpty()
+    environment = clean_environment(**{"TERM": "xterm", "NO_COLOR": None} | env)
+    words = [BUILD / "gdrctl", "--root", node.save(), command]
+    output = b""
+    with subprocess.Popen(words, stdout=theirs, env=environment) as process:
+        os.close(theirs)
+        # A terminal reports its end as an error.
+        with contextlib.suppress(OSError):
+            while chunk := os.read(ours, 4096):
+                output += chunk
+    os.close(ours)
+    assert process.returncode in (0, 1)
+    return output.decode().replace("\r\n", "\n")
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_large_sick_node_fits_100_columns(node, command):
     node.add_rails(8, nics_each=4, ids=EFA, layer="Unknown")
     node.set_port("mlx5_5", "down")
     node.gpus[2].probe["dmabuf"] = False
     node.nics["mlx5_30"].probe = None
-    text = report(node, command)
+    text = report_on_terminal(node, command, NO_COLOR="1")
     # A remedy's command stays on one line however long it is, so that it can be pasted.
     wrapped = [line for line in text.splitlines() if not re.match(r" {21}\S", line)]
     assert max(map(len, wrapped)) <= 100
     assert all(re.search(rf"\b{name}\b", text) for name in node.nics)
-    assert "\x1b" not in text and " \n" not in text
+    assert "\x1b" not in report(node, command) and " \n" not in text
 
 
 def test_status_is_one_screen(node):
@@ -86,17 +103,7 @@ def test_names_from_the_host_stay_text(node, command):
 
 @pytest.mark.parametrize(("env", "is_coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])
 def test_colour_only_on_a_terminal(node, env, is_coloured):
-    ours, theirs = pty.openpty()
-    environment = clean_environment(**{"TERM": "xterm", "NO_COLOR": None} | env)
-    subprocess.run(
-        [BUILD / "gdrctl", "--root", node.root, "status"],
-        stdout=theirs,
-        env=environment,
-        check=True,
-    )
-    os.close(theirs)
-    assert (b"\x1b[" in os.read(ours, 4096)) == is_coloured
-    os.close(ours)
+    assert ("\x1b[" in report_on_terminal(node, "status", **env)) == is_coloured
 
 
 def test_brief_prints_a_line_for_each_finding_that_fails(node):

@@ -60,6 +60,33 @@ int command_ls(const Invocation *invocation, Error *error) {
     return EXIT_YES;
 }
 
+/* Versions and weight updates are exports under NAME/, and a user knows them only as NAME. This
+ * rewords the error for a name that is absent, if the same selection has such exports. */
+static int explain_absence(const Invocation *invocation, int r, Error *error) {
+    const char *name = invocation->operands[0];
+    Invocation without_name = *invocation;
+    without_name.operands = (char *[]){NULL};
+    AUTO_JSON *reply = NULL;
+    Error unused;
+    if (error->code != ERROR_NO_SUCH_EXPORT || list_exports(&without_name, &reply, &unused) < 0)
+        return r;
+    size_t count = 0;
+    const char *example = NULL;
+    FOR_EACH_JSON (export, field(reply, FIELD_EXPORTS)) {
+        const char *other = string_or(field_string(export, FIELD_NAME), "");
+        const char *rest = string_after(other, name);
+        if (rest && rest[0] == '/' && count++ == 0)
+            example = other;
+    }
+    if (count == 0)
+        return r;
+    return error_set(error, ERROR_NO_SUCH_EXPORT,
+                     "Remove each by the full name that 'gdrctl ls' shows. In Python, "
+                     "gdrclient.torch.withdraw(NAME) removes all versions and weight updates.",
+                     "there is no export named '%s', but %zu under '%s/', such as '%s'", name,
+                     count, name, example);
+}
+
 /* A selection that matches nothing is a failure only if it has a name. So a Slurm epilog can clean
  * up after every job, whether or not the job published anything. */
 static int withdraw_across_spaces(const Invocation *invocation, Error *error) {
@@ -75,9 +102,11 @@ static int withdraw_across_spaces(const Invocation *invocation, Error *error) {
     uint64_t bytes = 0;
     FOR_EACH_JSON (export, field(reply, FIELD_EXPORTS))
         bytes += field_uint_or(export, FIELD_TOTAL_SIZE, 0);
-    if (count == 0 && invocation->operands[0])
-        return error_set(error, ERROR_NO_SUCH_EXPORT, "'gdrctl ls --all' lists them.",
-                         "there is no such export named '%s'", invocation->operands[0]);
+    if (count == 0 && invocation->operands[0]) {
+        r = error_set(error, ERROR_NO_SUCH_EXPORT, "'gdrctl ls --all' lists them.",
+                      "there is no such export named '%s'", invocation->operands[0]);
+        return explain_absence(invocation, r, error);
+    }
     if (invocation->options[OPTION_JSON])
         print_json(reply);
     else if (count == 0)
@@ -104,7 +133,7 @@ int command_rm(const Invocation *invocation, Error *error) {
     if (r < 0)
         return r;
     if (gdrclient_withdraw(session.client, name, session.options, &session.error) < 0)
-        return library_session_fail(&session, error);
+        return explain_absence(invocation, library_session_fail(&session, error), error);
     if (invocation->options[OPTION_JSON])
         print_json_field(FIELD_WITHDRAWN, name);
     return EXIT_YES;

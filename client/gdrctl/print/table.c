@@ -69,7 +69,7 @@ static size_t longest_word(const char *text) {
 
 /* Each column starts as wide as its widest cell. While the table is too wide, the widest column
  * that still has room for its longest word gives up one character. */
-static size_t *choose_widths(const Table *table) {
+static size_t *choose_widths(const Table *table, size_t columns) {
     size_t *widths = ARENA_NEW(table->arena, size_t, table->column_count);
     size_t *narrowest = ARENA_NEW(table->arena, size_t, table->column_count);
     for (size_t i = 0; i < table->cell_count; i++) {
@@ -80,7 +80,7 @@ static size_t *choose_widths(const Table *table) {
     size_t total = GAP_COLUMNS * (table->column_count - 1);
     for (size_t column = 0; column < table->column_count; column++)
         total += widths[column];
-    for (; total > SCREEN_COLUMNS; total--) {
+    for (; total > columns; total--) {
         size_t *widest = NULL;
         for (size_t column = 0; column < table->column_count; column++)
             if (widths[column] > narrowest[column] && (!widest || widths[column] > *widest))
@@ -114,13 +114,17 @@ static bool print_line(const Table *table, Cell *row, const size_t *widths) {
     return has_more;
 }
 
-void table_print(const Table *table) {
+void table_print_within(const Table *table, size_t columns) {
     assert(table->column_count > 0 && table->cell_count % table->column_count == 0);
-    const size_t *widths = choose_widths(table);
+    const size_t *widths = choose_widths(table, columns);
     Cell *row = ARENA_NEW(table->arena, Cell, table->column_count);
     for (size_t first = 0; first < table->cell_count; first += table->column_count) {
         memcpy(row, &table->cells[first], table->column_count * sizeof(Cell));
         while (print_line(table, row, widths))
             continue;
     }
+}
+
+void table_print(const Table *table) {
+    table_print_within(table, isatty(STDOUT_FILENO) ? SCREEN_COLUMNS : SIZE_MAX);
 }

@@ -34,4 +34,6 @@ void table_merge_last_row(Table *table, size_t column);
 /* The header does not count as a row, and has no index. */
 size_t table_row_count(const Table *table);
 const Cell *table_row(const Table *table, size_t index);
+void table_print_within(const Table *table, size_t columns);
+/* Only a terminal has a screen to fit. Elsewhere each row stays on one line, for grep and awk. */
 void table_print(const Table *table);

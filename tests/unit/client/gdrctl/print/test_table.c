@@ -19,7 +19,7 @@ static void capture_table(const Table *table, Text *printed) {
     AUTO_CLOSE int original = dup(STDOUT_FILENO);
     fflush(stdout);
     dup2(capture, STDOUT_FILENO);
-    table_print(table);
+    table_print_within(table, SCREEN_COLUMNS);
     fflush(stdout);
     dup2(original, STDOUT_FILENO);
     assert_int_equal(lseek(capture, 0, SEEK_SET), 0);

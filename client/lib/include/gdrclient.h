@@ -226,9 +226,9 @@ int gdrclient_options_set_fabric(gdrclient_options *options, gdrclient_fabric fa
  * and write the rest of that chunk too. The default is false. */
 int gdrclient_options_set_expose_whole_chunks(gdrclient_options *options, bool expose);
 
-/* Makes gdrclient_withdraw(), gdrclient_copy_from() and gdrclient_copy_to() fail with -ESTALE
- * unless the export still has this generation. The default, 0, accepts any. Values above 2^62 are
- * out of range. */
+/* Makes gdrclient_withdraw(), gdrclient_remap(), gdrclient_copy_from() and gdrclient_copy_to() fail
+ * with -ESTALE unless the export still has this generation. The default, 0, accepts any. Values
+ * above 2^62 are out of range. */
 int gdrclient_options_set_generation(gdrclient_options *options, uint64_t generation);
 
 /* Makes gdrclient_register() try only this method. The default is GDRCLIENT_METHOD_ANY. */

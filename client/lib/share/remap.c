@@ -6,6 +6,8 @@
  * the staged memory at the buffer's addresses. The two buffers then trade what belongs to a
  * generation, so releasing the staged one lets go of the old generation, or after a failure of the
  * new one. */
+#include <inttypes.h>
+
 #include "client/lib/memory/buffer.h"
 #include "client/lib/share/import.h"
 
@@ -129,6 +131,10 @@ static int remap(Operation *operation, gdrclient_buffer *buffer, const char *nam
     if (r < 0)
         return r;
     assert(staged);
+    if (options->generation > 0 && staged->mapped_generation != options->generation)
+        return error_set(error, ERROR_SUPERSEDED, "Look at the new generation, and try again.",
+                         "'%s' has the generation %" PRIu64 ", and not %" PRIu64, name,
+                         staged->mapped_generation, options->generation);
     r = check_layout(buffer, staged, name, error);
     if (r < 0)
         return r;

@@ -184,6 +184,7 @@ class Client:
         *,
         timeout: float | None = 0,
         newer_than: int = 0,
+        generation: int = 0,
         stream: Any = None,
         deadline: float | None = None,
     ) -> int:
@@ -199,6 +200,7 @@ class Client:
             timeout,
             self._deadline if deadline is None else deadline,
             newer_than=newer_than,
+            generation=generation,
             stream=parse_stream(stream),
         )
         return buffer.generation

@@ -116,6 +116,47 @@ def test_tensors_keep_their_addresses_through_remap_and_sleep(run):
     """)
 
 
+def test_a_remap_keeps_to_the_fingerprint_and_names_the_tensor_that_differs(run):
+    run("""
+        def publish(value, fingerprint="base", **tensors):
+            state = {"v": torch.ones(2), "w": torch.full((2,), value)} | tensors
+            state = {name: tensor for name, tensor in state.items() if tensor is not None}
+            shared.publish("x", state, fingerprint=fingerprint)
+
+        publish(1.0)
+        client = gdrclient.Client()
+        state = shared.attach("x", fingerprint="base", client=client)
+        for fingerprint in ("other", None):
+            publish(2.0, fingerprint)
+            assert failure(state.remap).code == "wrong-fingerprint" and state["w"][0] == 1
+        state.sleep()
+        assert failure(state.wake).code == "wrong-fingerprint" and state.buffer.is_asleep
+        publish(3.0)
+        state.wake()
+
+        def replace_after_the_check(*arguments, **options):
+            del client.remap
+            publish(5.0, "other")
+            client.remap(*arguments, **options)
+
+        publish(4.0)
+        client.remap = replace_after_the_check
+        assert failure(state.remap).code == "wrong-fingerprint" and state["w"][0] == 3
+
+        for tensors, words in (
+            ({"v": torch.ones(999)}, "'v' was float32[2], and is now float32[999]"),
+            ({"w": torch.ones(2).half()}, "'w' was float32[2], and is now float16[2]"),
+            ({"v": None}, "'v' has been removed"),
+            ({"u": torch.ones(2)}, "'u' has been added"),
+            (dict.fromkeys("vw", torch.ones(2)), "'w' lies elsewhere"),
+        ):
+            publish(6.0, **tensors)
+            error = failure(state.remap)
+            assert error.code == "wrong-layout" and words in error.message, error
+        assert state["w"][0] == 3
+    """)
+
+
 def test_a_version_does_not_change_under_its_reader(run):
     run("""
         own = shared.allocate({"w": torch.empty(4)}, DEVICE)

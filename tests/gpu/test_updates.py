@@ -149,7 +149,7 @@ def test_a_thousand_updates(start, keeper, in_place):
     reports = [script.receive() for script in (trainer, *workers)]
     # The trainer cannot get more than two steps ahead of a worker.
     assert all(report["steps"] >= 500 for report in reports[1:])
-    shards = [name for name in keeper.names() if "-step-" in name]
+    shards = [name for name in keeper.names() if "/copy-" in name]
     assert len(shards) == (1 if in_place else 2)
     for report in reports:
         files, resident, cached, on_gpu = (b - a for a, b in zip(report["before"], report["after"]))

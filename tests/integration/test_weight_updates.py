@@ -11,7 +11,7 @@ from support.python import DEFINE_FAILURE
 from support.pytorch import TorchScript, run_torch
 
 START = """
-import json, os, sys, threading, time, warnings, torch, gdrclient, gdrclient.torch as shared
+import gc, json, os, sys, threading, time, warnings, torch, gdrclient, gdrclient.torch as shared
 from gdrclient.torch import WeightReceiver, WeightSender
 torch.set_num_threads(1)
 
@@ -22,7 +22,7 @@ def held(receiver):
     return [receiver.step, receiver.state["w"].mean().item()]
 
 def shards():
-    return [export for export in gdrclient.Client().exports() if "-step-" in export.name]
+    return [export for export in gdrclient.Client().exports() if "/copy-" in export.name]
 """
 # Evaluates each line, and answers with the value or the error's code.
 SERVE = """
@@ -125,7 +125,40 @@ def test_a_state_that_has_changed_its_form_is_refused(run):
 
         other = WeightSender("p")
         other.send({"w": torch.ones(3, 2)}, 2)
-        assert failure(receiver.update).code == "wrong-layout" and held(receiver) == [1, 1]
+        error = failure(receiver.update)
+        assert error.code == "wrong-layout" and held(receiver) == [1, 1]
+        assert "'w' was float32[2, 3], and is now float32[3, 2]" in error.message
+        assert "new WeightReceiver" in error.remedy
+    """)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_each_copy_is_published_once_and_shows_who_holds_up_the_trainer(run, in_place):
+    run(f"""
+        sender = WeightSender("p", in_place={in_place})
+        for step in range(6):
+            sender.send(weights(step), step)
+            first = shards() if step < 2 else first
+        assert shards() == first
+        receiver = WeightReceiver("p")
+        assert "update()" in failure(receiver.state.wake).remedy
+        from multiprocessing.reduction import ForkingPickler
+        assert "clone()" in failure(ForkingPickler.dumps, receiver.state["w"]).remedy
+
+        # A tensor that outlives its receiver must not change either.
+        tensor = receiver.state["w"][0]
+        del receiver
+        gc.collect()
+        if not {in_place}:
+            sender.send(weights(6), 6)
+        assert failure(sender.send, weights(7), 7, timeout=0.01).code == "wait-timed-out"
+        assert sum(copy.readers for copy in shards()) == 1 and tensor.mean() == 5
+        del tensor
+        gc.collect()
+        for copy in shards():
+            gdrclient.Client().withdraw(copy.name)
+        sender.send(weights(7), 7, timeout=30)
+        assert held(WeightReceiver("p", timeout=0)) == [7, 7]
     """)
 
 
@@ -225,9 +258,11 @@ def test_a_publish_in_doubt_is_neither_overwritten_nor_left_behind(run, in_place
         sender = WeightSender("p", in_place={in_place}, client=client)
         sender.send(weights(1), 1)
 
-        def lose_the_answer(*arguments, **options):
+        def lose_the_answer(name, *arguments, **options):
+            generation = gdrclient.Client.publish(client, name, *arguments, **options)
+            if "-step-" not in name:
+                return generation
             del client.publish
-            client.publish(*arguments, **options)
             raise gdrclient.Error(62, "daemon-silent", "there was no answer", "")
 
         client.publish = lose_the_answer
@@ -247,9 +282,9 @@ def test_a_worker_that_copies_waits_for_a_write_in_place(daemon, start):
     trainer("sender.send(weights(2), 2)")
     stuck("receiver.update()")
     trainer.send("sender.send(weights(3), 3)")
-    eventually(lambda: len(daemon.names()) == 1, "the trainer has withdrawn step 2")
+    eventually(lambda: len(daemon.names()) == 2, "the trainer has withdrawn step 2")
     copier.send("receiver.update(), own['w'].mean().item()")
-    eventually(lambda: daemon.json("ls", "--all")["exports"][0]["readers"], "the worker pauses")
+    eventually(lambda: daemon.json("ls")["exports"][1]["readers"], "the worker holds the lease")
     stuck("receiver.sleep()")
     assert copier.receive() == [True, 3]
     trainer.receive()
@@ -291,6 +326,29 @@ def test_a_receiver_copies_into_tensors_of_its_own(run):
         assert "lacks 'x'" in failure(WeightReceiver, "p", into={"x": fused}).message
         assert "shape" in failure(WeightReceiver, "p", into={"q": fused}).message
         send(6)
+    """)
+
+
+def test_into_is_refused_if_a_write_would_fault_or_lose_a_tensor(run):
+    run("""
+        sender, one = WeightSender("p"), torch.ones(2)
+        sender.send({"a": one, "b": torch.zeros(2), "c": one}, 1)
+        own = torch.empty(2)
+        error = failure(WeightReceiver, "p", into={"a": own, "b": own})
+        assert "'a' and 'b' are tied" in error.message
+        assert WeightReceiver("p", into={"a": own, "c": own}).step == 1 and own.equal(one)
+
+        shared.publish("x", {"a": torch.zeros(2)})
+        for state in (shared.attach("x", read_only=True), WeightReceiver("p").state):
+            error = failure(WeightReceiver, "p", into={"a": state["a"][:]})
+            assert error.code == "read-only" and "assign=True" in error.remedy
+        state = shared.attach("x")
+        receiver = WeightReceiver("p", into=state)
+        state.sleep()
+        sender.send({"a": one, "b": torch.zeros(2), "c": one}, 2)
+        assert "asleep" in failure(receiver.update).message
+        state.wake()
+        assert receiver.update() and state["a"].equal(one)
     """)
 
 
@@ -398,7 +456,8 @@ def test_fsdp_s_shards_are_taken_put_together_and_resharded(start_ranks, start):
 
 def test_gathering_gives_every_rank_the_whole_weights(start_ranks, start):
     trainers = start_ranks(2, FSDP.format("gather=True, in_place=True"))
-    worker = start(MODEL + "receiver = WeightReceiver('p', rank=1)")
+    worker = start(MODEL + "receiver = WeightReceiver('p')")
+    assert worker("is_step(WeightReceiver('p', rank=1).state, 1)")
     assert worker("is_step(receiver.state, 1), receiver.state.placements") == [True, {}]
     worker.send("receiver.update(None), is_step(receiver.state, 2)")
     on_all(trainers, "sender.send(sharded(2), 2)")
@@ -481,6 +540,7 @@ def test_a_rank_s_death_neither_hangs_the_others_nor_piles_up_their_shards(
     assert worker("len(shards())") == (1 if in_place else 2)
 
 
+RECIPES = code_blocks("docs/updates.md", "python")
 RECIPE_PARTS = """
 def make_model():
     model = torch.nn.Sequential()
@@ -500,18 +560,47 @@ model, steps, batches, seen = make_model(), 1, range(2), []
 """
 
 
-def test_the_recipes_for_updates_run_as_written(start_ranks, start):
-    send, receive, take_turns, copy, send_shards, receive_shards, recover = code_blocks(
-        "docs/updates.md", "python"
-    )
-    trainer = start(RECIPE_PARTS + send)
-    between = "batches = [0]; print(0, flush=True)\n"
-    worker = start(RECIPE_PARTS + receive + between + take_turns + recover)
+def test_the_recipe_for_taking_turns_ends_with_the_trainer(daemon, start):
+    send, take_turns = RECIPES[3:5]
+    # The trainer would not wait for a worker that has yet to join.
+    gate = "steps, fill = 4, train\ndef train(model): step == 1 and input(); fill(model)\n"
+    trainer = start(RECIPE_PARTS + gate + send + "sender.close()\n")
+    join = RECIPES[1].partition("for batch")[0] + "batches = iter(range(9)); print(0, flush=True)\n"
+    worker = start(RECIPE_PARTS + join + take_turns)
     worker.receive()
+    trainer.send()
+    assert worker("seen, receiver.step") == [[0, 1, 2], 3]
+
+
+def test_the_recipe_for_transformers_runs_as_written(run, folder):
+    run(f"""
+        import transformers
+        config = transformers.LlamaConfig(
+            vocab_size=16, hidden_size=8, intermediate_size=8, num_hidden_layers=1,
+            num_attention_heads=2, tie_word_embeddings=True)
+        path = {str(folder / "model")!r}
+        transformers.LlamaForCausalLM(config).save_pretrained(path)
+        trained, sender = transformers.LlamaForCausalLM(config).eval(), WeightSender("policy")
+        sender.send(trained.state_dict(), 0)
+        device = "cpu"
+        exec({RECIPES[2]!r})
+        torch.nn.init.normal_(trained.lm_head.weight)
+        sender.send(trained.state_dict(), 1)
+        tokens = torch.arange(5)[None]
+        assert receiver.update()
+        assert model(tokens).logits.allclose(trained(tokens).logits, atol=1e-5)
+    """)
+
+
+def test_the_recipes_for_updates_run_as_written(start_ranks, start):
+    send, receive, _, _, _, copy, send_shards, receive_shards, recover = RECIPES
+    trainer = start(RECIPE_PARTS + send)
+    worker = start(RECIPE_PARTS + receive + recover)
+    assert worker("seen") == [0, 0]
     copier = start("qkv = torch.ones(24, 8)\n" + copy)
     assert copier("qkv.sum().item()") == 0
     trainer("exec('step = 1'), train(model), sender.send(model.state_dict(), step)")
-    assert worker("seen, receiver.step") == [[0, 0, 0], 1]
+    assert worker("receiver.update(), generate(model, 0, 1)") == [True, None]
     assert copier("receiver.update(), qkv.mean().item()") == [True, 1]
 
     shard = "step = 7; model = fully_shard(make_model(), mesh=mesh); train(model)\n"

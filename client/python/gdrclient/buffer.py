@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from ctypes import byref, c_size_t, c_void_p
@@ -289,7 +290,7 @@ class _HostBuffer(Buffer):
     """A Buffer that can be indexed, and that has the buffer protocol.
 
     Before Python 3.12, a class can get that protocol only by inheriting it, here from a ctypes
-    array. The length of such an array is part of its class, so each buffer gets its own subclass.
+    array. The length of such an array is part of its class, so each size gets its own subclass.
     """
 
     def _bytes(self, is_write: bool = False) -> Any:
@@ -322,14 +323,13 @@ class _HostBuffer(Buffer):
         return memory.toreadonly() if self.is_read_only else memory
 
 
-def _new_host_buffer(address: int, size: int) -> Buffer:
+@functools.lru_cache(maxsize=16)
+def _host_buffer_class(size: int) -> Any:
     metaclass: Any = type(ctypes.Array)
     members = {"_type_": _Byte, "_length_": size, "__hash__": object.__hash__}
     for name in ("__getitem__", "__setitem__", "__buffer__"):
         members[name] = getattr(_HostBuffer, name)
-    bases = (ctypes.Array, _HostBuffer)
-    buffer: Buffer = metaclass("Buffer", bases, members).from_address(address)
-    return buffer
+    return metaclass("Buffer", (ctypes.Array, _HostBuffer), members)
 
 
 def create_buffer(function: str, *arguments: Any) -> Buffer:
@@ -340,7 +340,7 @@ def create_buffer(function: str, *arguments: Any) -> Buffer:
     size = call("gdrclient_buffer_size", handle)
     device = call("gdrclient_buffer_device", handle)
 
-    buffer = _new_host_buffer(address, size) if device == HOST else Buffer()
+    buffer: Buffer = _host_buffer_class(size).from_address(address) if device == HOST else Buffer()
     buffer.handle = handle
     buffer.address = address
     buffer.size = size

@@ -22,7 +22,7 @@ FORMAT = "gdrd-tensors-1"
 ALIGNMENT = 256
 _DIMENSIONS_MAX = 64
 _NUMBER_MAX = 1 << 48
-# The user's metadata comes first, so that an update can read it without parsing all the tensors.
+# The user's metadata comes first, so that a remap can read it without parsing all the tensors.
 _METADATA_FIRST = b'{"metadata":'
 
 
@@ -116,15 +116,14 @@ def encode(
     index: dict[str, Any] = {"format": FORMAT, "fingerprint": fingerprint, "tensors": entries}
     if placements:
         index["placements"] = placements
-    return add_metadata(_to_json(index), metadata)
-
-
-def add_metadata(encoded: bytes, metadata: Any) -> bytes:
-    """Add the user's metadata to an index that has none, without encoding the tensors again."""
     if metadata is None:
-        return encoded
+        return _to_json(index)
+    return b"%b%b,%b" % (_METADATA_FIRST, encode_metadata(metadata), _to_json(index)[1:])
+
+
+def encode_metadata(metadata: Any) -> bytes:
     try:
-        return b"%b%b,%b" % (_METADATA_FIRST, _to_json(metadata), encoded[1:])
+        return _to_json(metadata)
     except (TypeError, ValueError, RecursionError) as problem:
         raise invalid_argument(
             f"the metadata cannot be written as JSON: {problem}",
@@ -138,6 +137,27 @@ def layout_label(
     """Return a label that two exports share only if each tensor has the same place in both."""
     arrangement = sorted(entries), sorted((placements or {}).items())
     return f"{FORMAT}:{hashlib.sha256(_to_json(arrangement)).hexdigest()[:32]}"
+
+
+def _describe_form(entry: Entry, placement: Placement | None) -> str:
+    return f"{entry.dtype}{list(entry.shape)}" + (f" in {placement}" if placement else "")
+
+
+def first_difference(old: Index, new: Index) -> str | None:
+    """Return a clause that says how the first tensor that differs does so, if there is one."""
+    before, after = ({entry.name: entry for entry in each.entries} for each in (old, new))
+    for name in before | after:
+        if name not in before or name not in after:
+            return f"{name!r} has been {'added' if name in after else 'removed'}"
+        was = _describe_form(before[name], old.placements.get(name))
+        now = _describe_form(after[name], new.placements.get(name))
+        if was != now:
+            return f"{name!r} was {was}, and is now {now}"
+    # Any change above moves the tensors after it too, so a move counts only if there is none.
+    moved = next((name for name in before if before[name] != after[name]), None)
+    if moved is None:
+        return None
+    return f"{moved!r} lies elsewhere, since the tensors' order, strides or ties have changed"
 
 
 def publish_labelled(publish: Callable[..., int], label: str) -> int:
@@ -262,6 +282,11 @@ def read(encoded: bytes, size: int, fingerprint: str | None) -> Index:
 def decode(encoded: bytes, size: int, fingerprint: str | None) -> list[Entry]:
     """Return only the tensors of read()."""
     return read(encoded, size, fingerprint).entries
+
+
+def decode_metadata(encoded: bytes) -> Any:
+    with _reading():
+        return json.loads(encoded)
 
 
 def read_metadata(encoded: bytes) -> Any:

@@ -70,6 +70,11 @@ def _reduce(reduce_ordinary: Callable[[torch.Tensor], Any], tensor: torch.Tensor
             "another process cannot receive a tensor from allocate() before it is published",
             "Publish it first, or send a clone().",
         )
+    if origin.is_update:
+        raise invalid_argument(
+            "a WeightReceiver's tensor would change under another process that received it",
+            "Make a WeightReceiver in that process, or send a clone().",
+        )
     export = origin, buffer.generation, buffer.is_read_only
     is_parameter = isinstance(tensor, torch.nn.Parameter)
     return _rebuild, (

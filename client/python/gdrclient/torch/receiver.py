@@ -22,13 +22,10 @@ from gdrclient._waiting import Countdown
 from gdrclient.buffer import Buffer
 from gdrclient.client import Client
 from gdrclient.torch.holders import CopyingHolder, MappingHolder
-from gdrclient.torch.state import StateDict
+from gdrclient.torch.state import GONE, StateDict
 from gdrclient.watch import Watch
 
 Shared = TypeVar("Shared")
-
-# A call fails with one of these if the sender has withdrawn a shard since it was listed.
-_GONE = ("no-such-export", "superseded")
 
 
 class _View(NamedTuple):
@@ -110,6 +107,9 @@ class WeightReceiver:
         finally:
             self._pause = None
             listing.close()
+            # A pause that has brought no update leaves memory mapped that may be half written.
+            if not self._holder.has_weights():
+                self._holder.sleep(stream)
         return self._update != before
 
     def _seek(
@@ -186,17 +186,17 @@ class WeightReceiver:
                     pause.leases[lease.export.generation] = self._client.attach(lease.export.name)
         except Error as error:
             # A sender that has died is not about to write, and the weights are still good.
-            if error.code in _GONE:
+            if error.code in GONE:
                 return
             raise
         if self._update and self._update.run == run.id:
-            self._holder.sleep(stream)
+            self._holder.pause(stream)
 
     def _take(self, run: runs.Run, update: runs.Update, stream: Any) -> tuple[bool, bool]:
         """Return whether this member could map the update, and whether all now have it."""
         failure = None
         try:
-            self._holder.map(run.updates[update], stream)
+            self._holder.map(run, update, stream)
         except Error as error:
             failure = error
         failures = [error for error in self._share(failure) if error is not None]
@@ -205,7 +205,7 @@ class WeightReceiver:
             self._update, self._pause = update, None
             return True, True
         self._holder.abort(has_mapped=failure is None, stream=stream)
-        _raise_first([error for error in failures if error.code not in _GONE])
+        _raise_first([error for error in failures if error.code not in GONE])
         return failure is None, False
 
 

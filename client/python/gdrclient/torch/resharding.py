@@ -36,6 +36,16 @@ def _part(tensor: torch.Tensor, placement: Placement | None) -> _Part:
     return _Part(tensor.detach(), placement.shape, placement.start)
 
 
+def _check_tied(shard: StateDict, first: str, second: str) -> None:
+    """Refuse to fill one tensor from two, since the values of one would be lost."""
+    one, other = shard[first], shard[second]
+    if (one.numel() or other.numel()) and packing.identity(one) != packing.identity(other):
+        raise invalid_argument(
+            f"{first!r} and {second!r} are tied in `into`, but are two tensors in the update",
+            "Tie them on both sides or neither, or leave one out of `into` if they are equal.",
+        )
+
+
 class Resharding:
     """Collects the copies that fill the tensors of `into`, as shards are added one by one."""
 
@@ -59,9 +69,14 @@ class Resharding:
     def add(self, shard: StateDict) -> bool:
         """Take from the shard what is still lacking, and return whether it has any of that."""
         count = len(self.copies)
+        given: dict[str, str] = {}
         for name, tensor in shard.items():
-            if name in self._first_name and self._lacking[self._first_name[name]]:
-                self._add_part(self._first_name[name], _part(tensor, shard.placements.get(name)))
+            if name not in self._first_name:
+                continue
+            target = self._first_name[name]
+            _check_tied(shard, given.setdefault(target, name), name)
+            if self._lacking[target]:
+                self._add_part(target, _part(tensor, shard.placements.get(name)))
         return len(self.copies) > count
 
     def _add_part(self, name: str, source: _Part) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import weakref
 from collections.abc import Iterator, Mapping
@@ -18,7 +19,7 @@ from gdrclient._waiting import Countdown
 from gdrclient.client import Client
 from gdrclient.torch import dtensors, packing
 from gdrclient.torch.slots import Slots
-from gdrclient.torch.state import StateDict
+from gdrclient.torch.state import StateDict, device_of_streams
 
 
 def _join_run(group: Any) -> tuple[str, int, int]:
@@ -52,6 +53,9 @@ class _Arrangement:
         placements = {} if gather else dtensors.placements_of(state)
         shapes = {name: tensor.shape for name, tensor in state.items()} if gather else None
         self.packing = packing.Packing(local, packing.choose_dtypes(local, cast), shapes)
+        # Large tensors go first, so that the GPU has work while the many small ones are launched.
+        sizes = {entry.name: math.prod(entry.shape) for entry in self.packing.entries}
+        self.order = sorted(self.packing.distinct_names, key=lambda name: -sizes[name])
         self.ordinal = packing.choose_ordinal(local, device)
         self.second_stream = None if self.ordinal == HOST else torch.cuda.Stream(self.ordinal)
         self.index = index.encode(self.packing.entries, None, None, placements)
@@ -94,7 +98,16 @@ class WeightSender:
     ) -> None:
         run_id, rank, count = _join_run(group)
         self._client = client or Client()
-        self._slots = Slots(self._client, name, run_id, rank, count, in_place, persistent)
+        self._slots = Slots(
+            self._client,
+            name,
+            run_id,
+            rank,
+            count,
+            is_in_place=in_place,
+            is_gathered=gather,
+            is_persistent=persistent,
+        )
         self._device, self._dtype, self._gather = device, dtype, gather
         self._has_group, self._is_persistent = group is not None, persistent
         self._arrangement: _Arrangement | None = None
@@ -116,7 +129,7 @@ class WeightSender:
         update = self._slots.begin_update(int(step))
         dtensors.check_mapping(state)
         arrangement = self._arrange(state)
-        encoded = index.add_metadata(arrangement.index, metadata)
+        encoded_metadata = index.encode_metadata(metadata)
         ordinal = arrangement.ordinal
 
         # Tensors that were made in inference mode could not be written by a later send outside it.
@@ -129,7 +142,10 @@ class WeightSender:
         try:
             copies = self._slots.vacate(countdown, allocate)
             packing.copy_all(self._pair_up(arrangement, copies, state), arrangement.second_stream)
-            self._slots.publish(update, encoded, arrangement.label, stream)
+            with device_of_streams(ordinal):
+                self._slots.publish(
+                    update, arrangement.index, arrangement.label, encoded_metadata, stream
+                )
         except BaseException:
             self._slots.give_up()
             raise
@@ -152,7 +168,7 @@ class WeightSender:
     def _pair_up(
         self, arrangement: _Arrangement, copies: StateDict, state: Mapping[str, Any]
     ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        for name in arrangement.packing.distinct_names:
+        for name in arrangement.order:
             if name not in arrangement.distributed_names:
                 yield copies[name], state[name]
             elif not self._gather:

@@ -262,4 +262,4 @@ def attach(
         )
     except Error as error:
         raise shards.explain_absence(connection, name, error) from None
-    return open_state(buffer, Origin(name, client), fingerprint)
+    return open_state(buffer, Origin(name, client, fingerprint))

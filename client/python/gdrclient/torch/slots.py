@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import itertools
 import os
 import warnings
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from gdrclient import runs, shards
 from gdrclient._abi import HOST
 from gdrclient._library import Error, invalid_argument
 from gdrclient._waiting import Countdown
+from gdrclient.buffer import Buffer
 from gdrclient.client import Client
 from gdrclient.listings import Export
 from gdrclient.torch.state import StateDict
@@ -31,11 +33,12 @@ _CHECK_SECONDS = 1
 @dataclass(eq=False)
 class _Slot:
     copies: StateDict
+    id: int
     # The rest describes what the copies hold, and is unset as soon as they may be written.
     update: runs.Update | None = None
     is_offered: bool = False
-    options: dict[str, Any] = field(default_factory=dict)
-    generations: list[int] = field(default_factory=list)
+    metadata: bytes = b""
+    generations: list[int] = field(default_factory=list)  # of its marker
 
 
 class Slots:
@@ -51,17 +54,22 @@ class Slots:
         run_id: str,
         rank: int,
         count: int,
+        *,
         is_in_place: bool,
+        is_gathered: bool,
         is_persistent: bool,
     ) -> None:
         self._client, self._name, self._rank, self._count = client, name, rank, count
         self._is_in_place, self._is_persistent = is_in_place, is_persistent
+        self._is_gathered = is_gathered
+        self._marker = client.alloc(1, HOST)
         self._lease = runs.lease_name(name, run_id, is_in_place, rank, count)
         self._lease_generation = 0
         self._progress = runs.progress_name(name, run_id, rank, count)
         self._latest = runs.Update(run_id, 0, -1)
         self._slots: list[_Slot] = []  # the next to be written comes first
-        self._strays: list[str] = []  # shards that a failed call may have published all the same
+        self._slot_ids = itertools.count(1)
+        self._strays: list[str] = []  # names that dropped slots may still have
         self._pid = os.getpid()
 
     def begin_update(self, step: int) -> runs.Update:
@@ -73,10 +81,7 @@ class Slots:
         return self._latest
 
     def vacate(self, countdown: Countdown, allocate: Callable[[], StateDict]) -> StateDict:
-        """Return copies that no receiver has, and that none can attach before publish()."""
-        while self._strays:
-            self._withdraw(self._strays[-1])
-            self._strays.pop()
+        """Return copies that no receiver has, and that none will take before publish()."""
         is_full = len(self._slots) == (1 if self._is_in_place else 2)
         was_listed = False
         if is_full and self._slots[0].update is not None:
@@ -85,18 +90,25 @@ class Slots:
             elif self._count > 1:
                 self._choose_slot(countdown)
             was_listed = self._take_back(self._slots[0], countdown)
-        # Whatever ends the lease also ends the shards, so this call is not usually needed.
-        if not was_listed and not self._has_lease():
+        # Whatever ends the lease also ends the markers, so this call is not usually needed.
+        if not was_listed and not self._is_published(self._lease):
             self._take_lease()
+        while self._strays:
+            self._withdraw(self._strays[0])
+            self._strays.pop(0)
         if not self._slots or self._slots[0].update is not None:
-            self._slots.insert(0, _Slot(allocate()))
+            self._slots.insert(0, _Slot(allocate(), next(self._slot_ids)))
         return self._slots[0].copies
 
-    def publish(self, update: runs.Update, encoded: bytes, label: str, stream: Any) -> None:
+    def publish(
+        self, update: runs.Update, encoded: bytes, label: str, metadata: bytes, stream: Any
+    ) -> None:
+        """Offer the update once `stream` has written it. The GPU works on during the lookup."""
         slot = self._slots[0]
-        slot.update = update
-        slot.options = {"metadata": encoded, "layout": label, "persistent": self._is_persistent}
-        self._publish(slot, stream)
+        if not self._is_published(name := self._copy_name(slot)):
+            self._publish(name, slot.copies.buffer, encoded, label)
+        slot.update, slot.metadata = update, metadata
+        self._offer(slot, stream)
         self._slots.append(self._slots.pop(0))
 
     def finish(self, countdown: Countdown) -> None:
@@ -113,29 +125,51 @@ class Slots:
             with contextlib.suppress(Error):
                 self._withdraw(self._lease)
 
-    def _shard_name(self, slot: _Slot) -> str:
-        assert slot.update is not None
-        return runs.shard_name(self._name, slot.update, self._rank, self._count)
+    def _copy_name(self, slot: _Slot) -> str:
+        run_id, is_gathered = self._latest.run, self._is_gathered
+        return runs.copy_name(self._name, run_id, is_gathered, slot.id, self._rank, self._count)
 
-    def _publish(self, slot: _Slot, stream: Any = None) -> None:
-        name, buffer = self._shard_name(slot), slot.copies.buffer
+    def _marker_name(self, slot: _Slot) -> str:
+        assert slot.update is not None
+        return runs.marker_name(self._name, slot.update, self._rank, self._count)
+
+    def _publish(
+        self, name: str, buffer: Buffer, metadata: bytes, label: str, stream: Any = None
+    ) -> int:
+        return self._client.publish(
+            name,
+            buffer,
+            metadata=metadata,
+            persistent=self._is_persistent,
+            read_only=True,
+            layout=label,
+            stream=stream,
+        )
+
+    def _offer(self, slot: _Slot, stream: Any = None) -> None:
+        name = self._marker_name(slot)
         try:
             slot.generations.append(
-                self._client.publish(name, buffer, read_only=True, stream=stream, **slot.options)
+                self._publish(name, self._marker, slot.metadata, str(slot.id), stream)
             )
         except BaseException:
-            # The memory may have readers under a generation that is not known here.
-            self._slots.remove(slot)
+            # The marker may have readers under a generation that is not known here.
             self._strays.append(name)
+            self._drop(slot)
             raise
         slot.is_offered = True
+
+    def _drop(self, slot: _Slot) -> None:
+        """Leave the memory to the receivers that may still use it, and never write to it again."""
+        self._slots.remove(slot)
+        self._strays.append(self._copy_name(slot))
 
     def _run_in(self, exports: list[Export]) -> runs.Run:
         return runs.list_runs(exports, self._name).get(self._latest.run, runs.Run(self._latest.run))
 
-    def _has_lease(self) -> bool:
+    def _is_published(self, name: str) -> bool:
         try:
-            self._client.wait(self._lease, timeout=0)
+            self._client.wait(name, timeout=0)
         except Error as error:
             if error.code != "no-such-export":
                 raise
@@ -206,7 +240,7 @@ class Slots:
     ) -> str | None:
         """Wait until the generation has no reader, or else return why that may never be known.
 
-        Receivers leave a shard only for a run that has all its leases.
+        Receivers leave an update only for a run that has all its leases.
         """
         while True:
             timeout = countdown.left_up_to(_CHECK_SECONDS) if may_be_broken else countdown.left()
@@ -225,15 +259,15 @@ class Slots:
                     raise
 
     def _take_back(self, slot: _Slot, countdown: Countdown) -> bool:
-        """Make the slot writable, or drop it. Return whether its shard was still published."""
-        name, slot.is_offered = self._shard_name(slot), False
+        """Make the slot writable, or drop it. Return whether its marker was still published."""
+        name, slot.is_offered = self._marker_name(slot), False
         was_listed = self._withdraw(name)
         may_be_broken = self._count > 1 or not was_listed
         try:
             while slot.generations:
                 generation = slot.generations[-1]
                 if reason := self._await_no_readers(name, generation, countdown, may_be_broken):
-                    self._slots.remove(slot)
+                    self._drop(slot)
                     message = f"{self._name!r} takes new memory for this update: {reason}"
                     warnings.warn(message, RuntimeWarning, stacklevel=4)
                     return was_listed
@@ -241,20 +275,22 @@ class Slots:
         except (Error, KeyboardInterrupt) as error:
             # Nothing has been written, so the receivers that have paused can go on as they were.
             if was_listed and (not isinstance(error, Error) or error.code == "wait-timed-out"):
-                self._publish(slot)
+                self._offer(slot)
             raise
         slot.update = None
         return was_listed
 
     def close(self) -> None:
-        """Withdraw the lease and the shards. It never fails, since it also runs at exit."""
+        """Withdraw this rank's exports. It never fails, since it also runs at exit."""
         if os.getpid() == self._pid and self._lease_generation:
             offered = [slot for slot in self._slots if slot.is_offered]
             if self._is_in_place and offered:
                 with contextlib.suppress(Error):
                     self._let_ranks_finish(self._latest, Countdown(_WAKING_SECONDS))
-            shard_names = map(self._shard_name, offered[:-1] if self._is_persistent else offered)
+            kept = offered[-1] if self._is_persistent and offered else None
+            markers = [self._marker_name(slot) for slot in offered if slot is not kept]
+            copies = [self._copy_name(slot) for slot in self._slots if slot is not kept]
             with contextlib.suppress(Error):
-                for name in (self._lease, self._progress, *self._strays, *shard_names):
+                for name in (self._lease, self._progress, *self._strays, *markers, *copies):
                     self._withdraw(name)
         self._slots.clear()

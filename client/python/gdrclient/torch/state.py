@@ -7,6 +7,7 @@ torch.save() and copy.deepcopy() would take the whole buffer along with any one 
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import errno
 import weakref
@@ -16,10 +17,14 @@ from typing import Any, NamedTuple
 import torch
 
 from gdrclient import index, shards
-from gdrclient._abi import HOST
+from gdrclient._abi import ANYWHERE, HOST
 from gdrclient._library import Error, invalid_argument
+from gdrclient._waiting import Countdown
 from gdrclient.buffer import Buffer
 from gdrclient.client import Client
+
+# A call fails with one of these if its export has been withdrawn or replaced since it was seen.
+GONE = ("no-such-export", "superseded")
 
 
 class Origin(NamedTuple):
@@ -28,6 +33,8 @@ class Origin(NamedTuple):
     name: str
     # This is None unless the user gave one, so that no attachment keeps a connection of its own.
     client: Client | None
+    fingerprint: str | None = None  # the one that attach() was told to require
+    is_update: bool = False  # which is safe to read only as a WeightReceiver does
 
 
 # These are the buffers that have tensors in them. An entry goes when the last of those does.
@@ -49,6 +56,11 @@ def ordinal_of(device: Any) -> int:
     if device.index is None and not torch.cuda.is_available():
         raise Error(errno.ENODEV, "no-such-gpu", "PyTorch sees no GPU", remedy)
     return int(torch.cuda.current_device() if device.index is None else device.index)
+
+
+def device_of_streams(ordinal: int) -> contextlib.AbstractContextManager[Any]:
+    """A call on host memory takes a default stream for that of the current device, so set that."""
+    return contextlib.nullcontext() if ordinal == HOST else torch.cuda.device(ordinal)
 
 
 class StateDict(dict[str, torch.Tensor]):
@@ -82,8 +94,10 @@ class StateDict(dict[str, torch.Tensor]):
             raise invalid_argument(
                 "these tensors are the publisher's own", "Use a state dict from attach()."
             )
-        name, client = origins[self.buffer]
-        client = client or Client()
+        origin = origins[self.buffer]
+        if origin.is_update:
+            raise invalid_argument("these tensors are a WeightReceiver's", "Call its update().")
+        client, name = origin.client or Client(), origin.name
         if version is not None:
             name = shards.await_counterpart(client, name, version, timeout)
         return client, name
@@ -91,10 +105,44 @@ class StateDict(dict[str, torch.Tensor]):
     def _move(
         self, client: Client, name: str, stream: Any, timeout: float | None = 0, newer_than: int = 0
     ) -> None:
-        # The library compares the layout labels, so the tensors need not be read again.
-        client.remap(self.buffer, name, timeout=timeout, newer_than=newer_than, stream=stream)
-        origins[self.buffer] = origins[self.buffer]._replace(name=name)
+        origin, countdown = origins[self.buffer], Countdown(timeout)
+        while True:
+            options: dict[str, Any] = {"timeout": countdown.left(), "newer_than": newer_than}
+            if origin.fingerprint is not None:
+                _, checked = self._inspect(client, name, stream, origin.fingerprint, **options)
+                options = {"generation": checked}
+            try:
+                # The library compares the layout labels, so the tensors need not be read again.
+                client.remap(self.buffer, name, stream=stream, **options)
+                break
+            except Error as error:
+                if error.code == "wrong-layout":
+                    self._explain_layout(client, name, stream, error)
+                if "generation" not in options or error.code not in GONE:
+                    raise
+        origins[self.buffer] = origin._replace(name=name)
         self.metadata = index.read_metadata(self.buffer.metadata)
+
+    def _inspect(
+        self, client: Client, name: str, stream: Any, fingerprint: str | None, **waiting: Any
+    ) -> tuple[index.Index, int]:
+        """Return the index and generation of an export, and leave these tensors as they are."""
+        is_alike = (client.wait(name, **waiting).gpu is None) == (self.buffer.device == HOST)
+        other = client.attach(name, self.buffer.device if is_alike else ANYWHERE, read_only=True)
+        try:
+            return index.read(other.metadata, other.size, fingerprint), other.generation
+        finally:
+            # Releasing it while it is awake would wait for the whole device.
+            other.sleep(stream=stream)
+
+    def _explain_layout(self, client: Client, name: str, stream: Any, error: Error) -> None:
+        """The library knows only that two labels differ, so name the tensor that does."""
+        error.remedy = "Attach it anew, and rebuild what points into the old tensors."
+        with contextlib.suppress(Error):
+            old = index.read(self.buffer.metadata, self.buffer.size, None)
+            new, _ = self._inspect(client, name, stream, None, timeout=0)
+            if difference := index.first_difference(old, new):
+                error.message = f"{name!r} does not fit the tensors that are mapped: {difference}"
 
     def __copy__(self) -> StateDict:
         copy = StateDict(self)
@@ -151,10 +199,10 @@ def make_state(buffer: Buffer, contents: index.Index) -> StateDict:
     return state
 
 
-def open_state(buffer: Buffer, origin: Origin, fingerprint: str | None = None) -> StateDict:
+def open_state(buffer: Buffer, origin: Origin) -> StateDict:
     """Return the tensors of a buffer that has just been attached."""
     origins[buffer] = origin
-    return make_state(buffer, index.read(buffer.metadata, buffer.size, fingerprint))
+    return make_state(buffer, index.read(buffer.metadata, buffer.size, origin.fingerprint))
 
 
 def find_buffer(tensor: torch.Tensor) -> Buffer | None:

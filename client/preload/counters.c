@@ -78,7 +78,7 @@ static void offer_if_counters(off_t size) {
         return;
     has_offered = true;
     AUTO_CLOSE int copy = fcntl(created.fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    if (copy < 0 || offers_add(OFFER_TABLE, created.name.text, &copy) < 0)
+    if (copy < 0 || offers_add(OFFER_COUNTS, created.name.text, &copy) < 0)
         WARN_ONCE("tensors that other containers drop will not be freed, because %s cannot be "
                   "offered: %s",
                   created.name.text, strerror(errno));

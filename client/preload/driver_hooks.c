@@ -78,6 +78,8 @@ static void *find_next_of_exported(Hook *hook) {
         INTERLUDE;
         void *found = next_in_global_scope(hook->symbol);
         hook->next_of_exported = found ? found : driver_symbol(hook->symbol);
+        if (hook->next_of_exported)
+            guest_log("intercepting %s", hook->symbol);
     }
     return hook->next_of_exported;
 }

@@ -195,7 +195,10 @@ CudaResult event_handle_open(OpenEventHandle *next, CudaEvent **event, CudaIpcHa
     uint32_t exporter = handle_read_word(&handle, PID_WORD);
     token_remove(&handle, PID_WORD);
     CudaResult result = next(event, handle);
-    guest_log("the driver answered %d to an event handle of %x", result, exporter);
+    if (result == CUDA_OK)
+        guest_log("opened an event handle of %x", exporter);
+    else
+        guest_log("the driver gave the error %d for an event handle of %x", result, exporter);
     if ((result == CUDA_MAP_FAILED || result == CUDA_INVALID_CONTEXT) && !number_is_token(exporter))
         WARN_ONCE("cannot open an event handle. " START_BOTH_SIDES);
     return result;

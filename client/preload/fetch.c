@@ -129,6 +129,10 @@ int fetch_files(const FileName *names, size_t count, FetchUrgency urgency, FdLis
     return 0;
 }
 
+void fetch_expect_need(void) {
+    was_tried = true;
+}
+
 bool fetch_was_tried(void) {
     return was_tried;
 }
@@ -148,8 +152,7 @@ static bool is_open(const Table *table) {
     return table && table->fd >= 0 && fd_has_identity(table->fd, table->identity);
 }
 
-/* Returns a new descriptor, -ENOENT after a recent failure, or else -EAGAIN. */
-static int open_kept_table(const char *name) {
+int fetch_open_kept_table(const char *name) {
     HOLD(mutex);
     const Table *table = find_table(name);
     if (table && table->fd < 0 && now_ms() - table->failed_at_ms < FAILURE_KEPT_MS)
@@ -158,8 +161,7 @@ static int open_kept_table(const char *name) {
     return fd >= 0 ? fd : -EAGAIN;
 }
 
-/* `fd` is borrowed, and is -1 for a failure. */
-static void keep_table(const FileName *name, int fd) {
+void fetch_keep_table(const FileName *name, int fd) {
     HOLD(mutex);
     Table *table = find_table(name->text);
     bool is_used = table || tables_added >= TABLES_KEPT;
@@ -173,7 +175,7 @@ static void keep_table(const FileName *name, int fd) {
 }
 
 int fetch_table(const char *name, FetchUrgency urgency, Error *error) {
-    int fd = open_kept_table(name);
+    int fd = fetch_open_kept_table(name);
     if (fd == -ENOENT)
         return error_set(error, ERROR_NO_SUCH_EXPORT, "See the earlier message.",
                          "%s could not be fetched a moment ago", name);
@@ -183,7 +185,7 @@ int fetch_table(const char *name, FetchUrgency urgency, Error *error) {
     FdList files = {0};
     snprintf(wanted.text, sizeof wanted.text, "%s", name);
     int r = fetch_files(&wanted, 1, urgency, &files, error);
-    keep_table(&wanted, r < 0 ? -1 : files.fds[0]);
+    fetch_keep_table(&wanted, r < 0 ? -1 : files.fds[0]);
     return r < 0 ? r : files.fds[0];
 }
 

@@ -21,12 +21,19 @@ typedef struct {
  * descriptor for each name, with -1 for those that are missing. */
 int fetch_files(const FileName *names, size_t count, FetchUrgency urgency, FdList *ret,
                 Error *error);
-/* Returns a new descriptor of one file, or a negative errno. The last few files are kept, and so
- * for a moment is a failure, because a table is opened again for each handle or tensor. */
+/* The last few tables are kept, because one is opened again for each handle or tensor. `fd` is
+ * borrowed. With -1, a failure is kept for a moment. */
+void fetch_keep_table(const FileName *name, int fd);
+/* Returns a new descriptor, -ENOENT after a recent failure, or else -EAGAIN. */
+int fetch_open_kept_table(const char *name);
+/* Returns a new descriptor of a table that is kept or can be fetched, or a negative errno. It keeps
+ * the outcome, even a failure. */
 int fetch_table(const char *name, FetchUrgency urgency, Error *error);
 /* Whether fetch_table() has lately returned this file. */
 bool fetch_has_table(const char *name);
-/* Whether this process has met a handle whose file was not in its own container. */
+/* Makes fetch_was_tried() true, without a call to gdrd. */
+void fetch_expect_need(void);
+/* Whether this process has met a handle whose exporter's files it cannot open by itself. */
 bool fetch_was_tried(void);
 /* Whether anything has come from gdrd, so that this process has a peer in another container. */
 bool fetch_has_succeeded(void);

@@ -6,6 +6,8 @@
 #include "common/io.h"
 #include "common/text.h"
 
+#define LINE_PREFIX "libgdrshare[%d]: "
+
 /* NULL for no log. An absolute path names a file, and any other value stands for standard error. */
 static const char *log_setting;
 
@@ -18,19 +20,31 @@ __attribute__((constructor)) static void read_log_setting(void) {
 }
 
 /* The file is opened for each line, so there is no descriptor that the program could close. */
+static bool append_to_file(const Text *line) {
+    static atomic_bool has_warned;
+    AUTO_CLOSE int file =
+        open(log_setting, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0666);
+    int r = file < 0 ? negative_errno() : fd_write_all(file, line->data, line->length);
+    if (r < 0 && !atomic_exchange(&has_warned, true)) {
+        AUTO_TEXT note = {0};
+        text_printf(&note,
+                    LINE_PREFIX "the log goes to standard error, because " LOG_VARIABLE
+                                "=%s cannot be written: %s\n",
+                    getpid(), log_setting, strerror(-r));
+        (void)fd_write_all(STDERR_FILENO, note.data, note.length);
+    }
+    return r >= 0;
+}
+
 static void write_line(bool is_warning, const char *format, va_list values) PRINTF_LIKE(2, 0);
 static void write_line(bool is_warning, const char *format, va_list values) {
     INTERLUDE;
     AUTO_TEXT line = {0};
-    text_printf(&line, "libgdrshare[%d]: ", getpid());
+    text_printf(&line, LINE_PREFIX, getpid());
     text_vprintf(&line, format, values);
     text_append(&line, "\n");
-    AUTO_CLOSE int file = -1;
-    if (string_after(log_setting, "/"))
-        file = open(log_setting, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0666);
-    if (file >= 0)
-        (void)fd_write_all(file, line.data, line.length);
-    if (file < 0 || is_warning)
+    bool is_in_file = string_after(log_setting, "/") && append_to_file(&line);
+    if (!is_in_file || is_warning)
         (void)fd_write_all(STDERR_FILENO, line.data, line.length);
 }
 

@@ -16,8 +16,9 @@
 
 #define LOG_VARIABLE "GDRD_SHARE_LOG"
 #define START_BOTH_SIDES                                                                           \
-    "Its exporter does not run under libgdrshare. If that is in another container, start both "    \
-    "sides with 'gdrctl share'."
+    "Its exporter does not run under libgdrshare, or an earlier preload hides its calls. If it "   \
+    "is in another container, start both sides with 'gdrctl share', and keep libgdrshare.so "      \
+    "first in LD_PRELOAD."
 
 /* A preloaded library has its variables in each thread's first block. With this model, reading one
  * never allocates, and so is safe in a signal handler. */

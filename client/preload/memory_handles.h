@@ -6,9 +6,9 @@
  * But a handle names its memory by a number that the driver uses again. Once the exporter has freed
  * the memory and exported other memory, the old handle opens the new, with no error. So the
  * exporter keeps a table of its valid handles in a file, and the importer refuses a handle that is
- * not in it. The table holds a hash of each handle's bytes, and so depends on no layout. An
- * importer that cannot get the table, from its own /dev/shm or from gdrd, leaves the verdict to the
- * driver.
+ * not in it. The table holds a hash of each handle's bytes, and so depends on no layout. It is in
+ * /dev/shm, or in a memfd once that is full or read-only, and is offered to gdrd. An importer that
+ * cannot get it refuses the handle too. A handle without a token is left to the driver.
  *
  * Each function takes the function that it stands in front of. */
 #pragma once

@@ -73,7 +73,8 @@ static int send_offers(Connection *link, Offer *const *batch, size_t count, uint
                        Error *error) {
     static const char *const kinds[] = {
         [OFFER_EVENTS] = VALUE_IPC_FILE_KIND_EVENTS,
-        [OFFER_TABLE] = VALUE_IPC_FILE_KIND_TABLE,
+        [OFFER_COUNTS] = VALUE_IPC_FILE_KIND_TABLE,
+        [OFFER_HANDLES] = VALUE_IPC_FILE_KIND_TABLE,
         [OFFER_SEGMENT] = VALUE_IPC_FILE_KIND_SEGMENT,
     };
     AUTO_REQUEST request = {0};
@@ -154,7 +155,7 @@ static void remove_deleted_tables(void) {
     for (Offer *offer = TAILQ_FIRST(&offers), *next; offer; offer = next) {
         next = TAILQ_NEXT(offer, link);
         struct stat status;
-        if (offer->kind == OFFER_TABLE && fstat(offer->fd, &status) == 0 && status.st_nlink == 0)
+        if (offer->kind == OFFER_COUNTS && fstat(offer->fd, &status) == 0 && status.st_nlink == 0)
             remove_offer(offer);
     }
 }

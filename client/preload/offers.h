@@ -15,7 +15,8 @@
 
 typedef enum {
     OFFER_EVENTS,
-    OFFER_TABLE,
+    OFFER_COUNTS, /* It is taken back once its file has been deleted. */
+    OFFER_HANDLES,
     OFFER_SEGMENT,
 } OfferKind;
 

@@ -62,6 +62,14 @@ def test_a_stale_memory_handle_is_refused_where_the_driver_gives_other_memory(ip
     assert importer("read") == "2"
 
 
+def test_a_memory_handle_of_another_space_is_refused(ipc):
+    exporter = ipc.agent()
+    stranger = ipc.agent(GDRD_KEY="the key of another space", GDRD_DEADLINE=0.5)
+    assert stranger.result("open", exporter.share(1)) == INVALID_HANDLE
+    (note,) = ipc.notes()
+    assert "cannot be checked" in note
+
+
 def test_a_handle_stays_valid_if_the_driver_refuses_to_free_its_memory(ipc):
     exporter, importer = ipc.agent(), ipc.agent()
     memory = exporter.share(4)

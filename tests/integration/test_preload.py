@@ -7,10 +7,11 @@ import re
 import signal
 import socket
 import subprocess
+import time
 
 import pytest
 
-from support import BUILD, IS_SANITIZED, MIB, SOURCE, clean_environment, eventually
+from support import BUILD, IS_SANITIZED, MIB, SOURCE, clean_environment, eventually, need_programs
 from support.containers import BUILD_INSIDE
 from support.cuda_ipc import COUNTS_BYTES, INVALID_CONTEXT, INVALID_HANDLE, KEY, MAP_FAILED, PRELOAD
 
@@ -167,8 +168,9 @@ def test_foreign_handles_are_refused_but_the_key_does_not_guard_memory(ipc):
     assert stranger.result("open-event", shared["event"]) == MAP_FAILED
     assert stranger.result("open-segments", shared["segments"]) == -errno.ESTALE
     assert stranger.result("drop", shared["counts"]) == -errno.ENOENT
-    stranger("open", shared["memory"], slot=3)
+    assert stranger.result("open", shared["memory"], slot=3) == INVALID_HANDLE
     assert sum("GDRD_KEY" in note for note in ipc.notes()) == 3
+    plain("open", shared["memory"], slot=3)
 
     # Without the library, this would map whatever the importer has under that number.
     assert stranger.result("open-segments", plain("export-segments", "1,1")) == -errno.ESRCH
@@ -176,6 +178,103 @@ def test_foreign_handles_are_refused_but_the_key_does_not_guard_memory(ipc):
     assert plain.result("open-segments", shared["segments"], slot=2) == -errno.EBADF
     stranger("open-segments", own)
     assert stranger("read") == "9"
+
+
+def test_a_handle_of_an_exporter_without_the_library_needs_no_check(ipc):
+    importer = ipc.agent(GDRD_SOCKET="/none")
+    importer("open", ipc.agent_beside(ipc.agent(), preload=False).share(6))
+    assert importer("read") == "6" and ipc.notes() == []
+
+
+def stale_and_fresh(exporter):
+    """Returns two handles, which the driver both takes for that of the memory with a 2."""
+    stale = exporter.share(1)
+    exporter("free")
+    return stale, exporter.share(2)
+
+
+def tells_apart(importer, stale, fresh):
+    importer("open", fresh)
+    return importer("read") == "2" and importer.result("open", stale, slot=1) == INVALID_HANDLE
+
+
+def test_a_memory_handle_waits_for_gdrd_and_is_refused_without_it(ipc, start_daemon):
+    exporter, patient, hasty = ipc.agent(), ipc.agent(), ipc.agent(GDRD_DEADLINE=1)
+    stale, fresh = stale_and_fresh(exporter)
+    with ipc.daemon.stopped():
+        patient.agent.send("open", 0, fresh)
+        assert hasty.result("open", fresh) == INVALID_HANDLE
+        assert not patient.agent.has_answered(0.3)
+    assert patient.agent.receive()["result"] == 0
+
+    late = ipc.agent()
+    ipc.daemon.process.kill()
+    ipc.daemon.process.wait()
+    assert hasty.result("open", stale) == INVALID_HANDLE
+    late.agent.send("open", 0, stale)
+    ipc.daemon = start_daemon()
+    assert late.agent.receive()["result"] == INVALID_HANDLE
+    eventually(ipc.exporters, "the exporter is back")
+    assert tells_apart(hasty, stale, fresh)
+    silent, absent = ipc.notes()[:2]
+    assert "cannot be checked: gdrd is not answering" in silent and "cannot be checked" in absent
+
+
+def remount_shm(agent, options):
+    command = ["mount", "-o", f"remount,{options}", "/dev/shm"]
+    subprocess.run(["nsenter", "-m", "-p", "-t", str(agent.pid()), *command], check=True)
+
+
+@pytest.mark.parametrize("fault", ["full", "read-only", "fills up", "deleted"])
+def test_handles_are_checked_whatever_becomes_of_the_exporters_shm(ipc, fault):
+    need_programs("nsenter")
+    exporter = ipc.agent()
+    importers = [ipc.agent(), ipc.agent_beside(exporter, GDRD_SOCKET="/none")]
+    remount_shm(exporter, "ro" if fault == "read-only" else "size=1")
+    if fault == "full":
+        (exporter.shm() / "filler").write_text("x")
+    early = exporter.share(3, slot=2)
+    for importer in importers:
+        importer("open", early, slot=2)
+    if fault == "fills up":
+        for _ in range(os.sysconf("SC_PAGESIZE") // 8 // 128):
+            exporter("export-more", 128)
+    elif fault == "deleted":
+        next(exporter.shm().glob("gdrshare.*")).unlink()
+        importers.append(ipc.agent_beside(exporter, GDRD_SOCKET="/none"))
+    stale, fresh = stale_and_fresh(exporter)
+    # The exporter looks for deleted files when it has connected, and then twice a second.
+    time.sleep(0.6)
+    assert all(tells_apart(importer, stale, fresh) for importer in [*importers, ipc.agent()])
+    assert all("has freed" in note for note in ipc.notes())
+
+
+def test_another_user_in_the_container_needs_no_gdrd_for_memory(ipc):
+    exporter = ipc.agent()
+    handles, counts = stale_and_fresh(exporter), exporter("make-counts", COUNTS_BYTES)
+    assert tells_apart(ipc.agent_beside(exporter, uid=2000, GDRD_SOCKET="/none"), *handles)
+    importer = ipc.agent_beside(exporter, uid=2000)
+    importer("open", handles[1])
+    assert importer("drop", counts) == "0"
+
+
+def test_a_number_of_an_unknown_driver_is_not_taken_for_a_token(ipc):
+    env = {"STANDIN_IPC_LAYOUT": "moved", "GDRD_SOCKET": "/none"}
+    exporter = ipc.agent(preload=False, **env)
+    importer, handle = ipc.agent_beside(exporter, **env), exporter.share(3)
+    importer("open", handle[:16] + "0200005c" + handle[24:])
+    (note,) = ipc.notes()
+    assert importer("read") == "3" and "layout that libgdrshare does not know" in note
+
+
+def test_the_log_of_an_importer_and_one_that_cannot_be_written(ipc):
+    exporter, importer = ipc.agent(), ipc.agent("linked", GDRD_SHARE_LOG="/none/log")
+    import_all(importer, exporter, export_all(exporter))
+    first, *others = ipc.notes()
+    assert "GDRD_SHARE_LOG=/none/log cannot be written: No such file" in first
+    for start in ("intercepting cuIpcOpenMem", "opened a memory handle", "opened an event handle"):
+        assert any(note.startswith(start) for note in others), start
+    assert first not in others
 
 
 @pytest.mark.parametrize("fault", ["absent", "silent", "bad key"])

@@ -105,8 +105,8 @@ space; see *GDRD_KEY* below.
 
 *share* [*--nccl*] -- _COMMAND_
 	Run _COMMAND_ with gdrd's preload, libgdrshare.so, which makes CUDA IPC work
-	between containers that can open the same GPU. It is added to *LD_PRELOAD* after
-	any other preloads. gdrctl turns into _COMMAND_, which so keeps the pid and gets
+	between containers that can open the same GPU. It goes first in *LD_PRELOAD*,
+	but after a sanitizer's runtime. gdrctl turns into _COMMAND_, which so keeps the pid and gets
 	the signals. It warns first if the preload cannot act in that program, as in one
 	that is static or setuid.
 

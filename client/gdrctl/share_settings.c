@@ -1,5 +1,6 @@
 #include "client/gdrctl/share_settings.h"
 
+#include <fnmatch.h>
 #include <strings.h>
 
 #include "client/core/environment.h"
@@ -48,6 +49,15 @@ static bool lists_library(Arena *arena, const char *list, const char *separators
     return false;
 }
 
+/* Returns the length of the list's first item if that is a sanitizer's runtime, or else 0. */
+static size_t measure_leading_sanitizer(Arena *arena, const char *list) {
+    size_t length = strspn(list, PRELOAD_SEPARATORS);
+    length += strcspn(list + length, PRELOAD_SEPARATORS);
+    const char *item = arena_copy(arena, list, length);
+    const char *name = basename(item + strspn(item, PRELOAD_SEPARATORS));
+    return fnmatch("lib*san.so*", name, 0) == 0 || string_after(name, "libclang_rt.") ? length : 0;
+}
+
 int share_settings_add_preload(ShareSettings *settings, Error *error) {
     const char *others = string_or(getenv("LD_PRELOAD"), "");
     if (lists_library(settings->arena, others, PRELOAD_SEPARATORS, PRELOAD_LIBRARY)) {
@@ -64,9 +74,13 @@ int share_settings_add_preload(ShareSettings *settings, Error *error) {
                          "LD_LIBRARY_PATH, and set LD_PRELOAD=" PRELOAD_LIBRARY ".",
                          "LD_PRELOAD cannot name '%s', because the path has a blank or a colon",
                          path);
-    /* Ours goes last, because a sanitizer's runtime insists on being first. */
+    /* Ours goes first, because an earlier preload that wraps dlsym() or syscall() can hide calls
+     * from it. But a sanitizer's runtime insists on that place. */
+    size_t before = measure_leading_sanitizer(settings->arena, others);
+    const char *after = others + before + strspn(others + before, PRELOAD_SEPARATORS);
     add_variable(settings, "LD_PRELOAD",
-                 arena_printf(settings->arena, "%s%s%s", others, others[0] ? ":" : "", path));
+                 arena_printf(settings->arena, "%.*s%s%s%s%s", (int)before, others,
+                              before > 0 ? ":" : "", path, after[0] ? ":" : "", after));
     return 0;
 }
 

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -48,13 +49,32 @@ def test_nccl_is_left_alone_unless_asked():
     ("before", "after"),
     [
         ("", "{}"),
-        ("libm.so.6 libdl.so.2", "libm.so.6 libdl.so.2:{}"),
-        ("{} libm.so.6", "{} libm.so.6"),
-        ("/gone/libgdrshare.so", "/gone/libgdrshare.so:{}"),
+        ("libm.so.6 libdl.so.2", "{}:libm.so.6 libdl.so.2"),
+        ("libm.so.6 {}", "libm.so.6 {}"),
+        ("/none/libasan.so.8 libm.so.6", "/none/libasan.so.8:{}:libm.so.6"),
+        ("/none/libclang_rt.asan-x86_64.so", "/none/libclang_rt.asan-x86_64.so:{}"),
+        ("/gone/libgdrshare.so", "{}:/gone/libgdrshare.so"),
     ],
 )
-def test_other_preloads_stay_first_and_ours_is_added_once(before, after):
+def test_ours_is_added_once_and_before_all_but_a_sanitizer(before, after):
     assert settings(LD_PRELOAD=before.format(PRELOAD))["env"]["LD_PRELOAD"] == after.format(PRELOAD)
+
+
+@runs_a_program
+def test_a_preload_that_wraps_dlsym_hides_nothing(folder, driver):
+    need_programs("cc")
+    source = """void *dlvsym(void *, const char *, const char *), *dlopen(const char *, int);
+        void *dlsym(void *library, const char *name) {
+            void *(*real)(void *, const char *) = dlvsym(dlopen("libdl.so.2", 2), "dlsym", VERSION);
+            return real(library, name);
+        }"""
+    version = "2.2.5" if os.uname().machine == "x86_64" else "2.17"
+    build = ["cc", "-shared", "-fPIC", f'-DVERSION="GLIBC_{version}"', "-xc", "-", "-ldl"]
+    subprocess.run([*build, "-o", folder / "other.so"], input=source.encode(), check=True)
+    env = driver.environment() | {"LD_PRELOAD": folder / "other.so", "GDRD_SHARE_LOG": "1"}
+    script = "import ctypes; ctypes.CDLL('libcuda.so.1').cuIpcGetMemHandle"
+    errors = gdrctl("share", "--", sys.executable, "-c", script, env=env).errors
+    assert "intercepting cuIpcGetMemHandle" in errors
 
 
 @pytest.mark.parametrize("place", ["environment", "file"])

@@ -98,6 +98,7 @@ int node_get_service(Call *call, Error *error) {
     writer_bool(reply, FIELD_PERSISTENCE, broker->allows_persistence);
     write_limits(&broker->registry.quotas->limits, call_scan(call), reply);
     write_relay(&broker->relay, reply);
+    writer_string(reply, FIELD_RELAY_ROUTE, broker->relay.route);
     write_notes(call_api(call), reply);
     writer_end_object(reply);
     return 0;

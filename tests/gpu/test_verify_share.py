@@ -79,6 +79,26 @@ def test_a_poor_peer_copy_is_named(
     assert trial["result"] == result and reason in trial["message"]
 
 
+@pytest.mark.parametrize(
+    ("config", "trait", "outcome"),
+    [
+        ("AllowCopies = no", "", "will fail, because gdrd has AllowCopies = no"),
+        ("RelayRoute = host", "", "through host memory, because gdrd has RelayRoute = host"),
+        ("RelayRoute = direct", "no-p2p", "may fail or stall"),
+        ("", "exclusive", "will fail, because the relay needs a context"),
+    ],
+)
+def test_no_route_is_promised_that_the_relay_will_not_take(
+    start_daemon, configure, driver, folder, config, trait, outcome
+):
+    if driver.is_real:
+        pytest.skip("only the stand-in has two GPUs in any mode")
+    daemon = start_daemon(*configure(config))
+    answer = daemon.json("verify", "--share", env=StandinDriver(folder, trait).environment())
+    assert [trial["result"] for trial in answer["relay"]] == ["blocked"] * 2
+    assert all(outcome in trial["remedy"] for trial in answer["relay"])
+
+
 def test_a_platform_without_cuda_ipc_is_still_verified(verify, driver):
     if driver.is_real:
         pytest.skip("only the stand-in can be told to have a fault")

@@ -4,6 +4,10 @@
 
 #include "client/gdrctl/child_task.h"
 
-/* Takes the UUIDs of the source's GPU and of the target's, in an array, and writes a TrialOutcome
- * of gdrctl.varlink. */
+typedef struct {
+    const char *gpus[2];        /* the UUIDs of the source's GPU and of the target's */
+    const json_object *service; /* gdrd's Service of io.gdrd.node */
+} RelayTrial;
+
+/* Takes a RelayTrial, and writes a TrialOutcome of gdrctl.varlink. */
 ChildTask relay_trial;

@@ -80,7 +80,8 @@ static int choose_gpus(Verification *verification, Error *error) {
     return 0;
 }
 
-static int find_device_paths(Verification *verification, Error *error) {
+/* Finds the GPUs' device nodes, and gives the reply to GetService. */
+static int ask_gdrd(Verification *verification, json_object **ret_service, Error *error) {
     AUTO_VARLINK_SESSION session = {0};
     int r = varlink_session_open(&session, verification->invocation, SOCKET_WORKLOAD, error);
     if (r < 0)
@@ -98,7 +99,7 @@ static int find_device_paths(Verification *verification, Error *error) {
             verification->device_paths[side] =
                 arena_printf(verification->arena, "/dev/nvidia%" PRIu64, minor);
     }
-    return 0;
+    return varlink_session_ask(&session, METHOD_NODE_GET_SERVICE, ret_service, error);
 }
 
 static bool has_result(const json_object *outcome, const char *result) {
@@ -205,22 +206,22 @@ static void try_preload(Verification *verification, const char *key) {
     }
 }
 
-static json_object *try_relay_copies(const Verification *verification, const char *const *gpus) {
-    if (!gpus[1])
+static json_object *try_relay_copies(const Verification *verification, const RelayTrial *trial) {
+    if (!trial->gpus[1])
         return trial_make_problem(VALUE_TRIAL_RESULT_UNTRIED, "this trial needs two GPUs",
                                   "Run it where a process can use two.");
     AUTO(child_task_end) pid_t child = 0;
-    return start_side(verification, relay_trial, gpus, &child);
+    return start_side(verification, relay_trial, trial, &child);
 }
 
 /* A PCIe path can lose writes in one direction only, so both are tried. */
-static void try_relay(Verification *verification) {
+static void try_relay(Verification *verification, const json_object *service) {
     for (size_t side = 0; side < SIDE_COUNT && verification->gpus[side]; side++) {
-        const char *gpus[] = {verification->gpus[side], verification->gpus[1 - side]};
-        AUTO_JSON *outcome = try_relay_copies(verification, gpus);
+        RelayTrial trial = {{verification->gpus[side], verification->gpus[1 - side]}, service};
+        AUTO_JSON *outcome = try_relay_copies(verification, &trial);
         json_object *record = array_add_object(verification->relay);
-        field_set_string(record, FIELD_FROM, gpus[0]);
-        field_set_string(record, FIELD_TO, gpus[1]);
+        field_set_string(record, FIELD_FROM, trial.gpus[0]);
+        field_set_string(record, FIELD_TO, trial.gpus[1]);
         record_outcome(verification, record, outcome);
     }
 }
@@ -286,7 +287,8 @@ int command_verify_share(const Invocation *invocation, Error *error) {
     r = choose_gpus(&verification, error);
     if (r < 0)
         return r;
-    r = find_device_paths(&verification, error);
+    AUTO_JSON *reply = NULL;
+    r = ask_gdrd(&verification, &reply, error);
     if (r < 0)
         return r;
 
@@ -297,7 +299,7 @@ int command_verify_share(const Invocation *invocation, Error *error) {
     verification.relay = field_add_array(result, FIELD_RELAY);
     try_placements(&verification, key);
     try_preload(&verification, key);
-    try_relay(&verification);
+    try_relay(&verification, field(reply, FIELD_SERVICE));
     field_set_bool(result, FIELD_VERIFIED, !verification.has_failed);
 
     if (invocation->options[OPTION_JSON])

@@ -4,7 +4,7 @@ import pytest
 
 from support import MIB
 from support.nccl import Rank, link
-from support.programs import gdrctl_json
+from support.programs import gdrctl, gdrctl_json
 
 KEY = "k" * 32
 NCCL_FAILS = "torch.distributed.DistBackendError: NCCL error, unhandled system error"
@@ -84,3 +84,49 @@ def test_an_event_does_not_open(ipc, likeliest_cause, exporters, importers, caus
     exporter, importer = ipc.agent(**exporters), ipc.agent(GDRD_DEADLINE=0.5, **importers)
     assert importer.result("open-event", exporter("export-event")) != 0
     assert likeliest_cause(ipc.errors.read_text() + CUDA_FAILS) == cause
+
+
+@pytest.mark.parametrize(
+    ("importers", "cause"),
+    [({"GDRD_SOCKET": "/none"}, "gdrd-unreachable"), ({"GDRD_KEY": KEY}, "gdrd-spaces-differ")],
+)
+def test_a_memory_handle_cannot_be_checked(ipc, likeliest_cause, importers, cause):
+    assert ipc.agent(GDRD_DEADLINE=0.5, **importers).result("open", ipc.agent().share(1)) != 0
+    assert likeliest_cause(ipc.errors.read_text() + CUDA_FAILS) == cause
+
+
+@pytest.mark.parametrize(
+    ("env", "cause"),
+    [
+        ({"NCCL_NET_PLUGIN": "spcx"}, "plugin-not-chosen"),
+        ({"NCCL_NET": "Socket"}, "plugin-not-chosen"),
+        ({"NCCL_PROTO": "LL128"}, "plugin-settings-overridden"),
+    ],
+)
+def test_a_warning_of_gdrctl_share(likeliest_cause, env, cause):
+    assert likeliest_cause(gdrctl("env", "share", "--nccl", env=env).errors) == cause
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        ("RuntimeError: pidfd_getfd: Stale file handle", "ipc-exporter-gone"),
+        ("RuntimeError: pidfd_getfd: Connection refused", "gdrd-unreachable"),
+        ("RuntimeError: pidfd_getfd: Timer expired", "preload-names-cause"),
+        ("NCCL WARN Error: network gdrd not found.", "plugin-file-unusable"),
+        (
+            "NCCL INFO NCCL_NET set by environment to gdrd\n"
+            "NCCL WARN Failed to initialize any NET plugin",
+            "plugin-file-unusable",
+        ),
+        ("==7==ASan runtime does not come first in initial library list", "preload-before-asan"),
+        (
+            "gdrctl: /a is linked statically, so the preload cannot act in it.",
+            "preload-unfit-program",
+        ),
+    ],
+)
+def test_a_bare_line_is_not_blamed_on_ptrace_or_on_a_node_without_a_nic(node, log, cause):
+    findings = node.ask("explain", stdin=log.encode())["findings"]
+    assert findings[0]["code"] == cause
+    assert "ptrace" not in str(findings) and "RDMA" not in str(findings)

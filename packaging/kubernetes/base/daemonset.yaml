@@ -42,7 +42,8 @@ spec:
           # This gives it every GPU without claiming one, and the host's cgroup namespace.
           securityContext: {privileged: true, readOnlyRootFilesystem: true}
           # There is no memory limit, because the helpers' CUDA contexts make the use vary, and an
-          # OOM kill would lose every export.
+          # OOM kill would lose every export. The relay for NCCL runs here too, and needs a core for
+          # each GPU that it serves. docs/kubernetes.md shows how to request them.
           resources:
             requests: {cpu: 10m, memory: 64Mi}
           # During an update both pods reach the same socket, so only the state file tells which of

@@ -19,6 +19,8 @@ spec:
   completions: 2
   parallelism: 2
   backoffLimit: 0
+  # If one rank lands on a node with no GPU for the other, this ends its wait. It limits the whole run.
+  activeDeadlineSeconds: 1800
   template:
     spec:
       restartPolicy: Never

@@ -101,7 +101,7 @@ def test_the_death_of_a_rank_ends_only_its_job(cleanup, driver, box, one_gpu, st
     assert "waits for a spinning kernel" in check_route(keeper, job, "host")
     relay = relay_of(keeper)["pid"]
 
-    job.send("repeat", 60, "wait")
+    job.send("repeat", 60)
     bystander.send("repeat", 2)
     assert not job.ranks[0].has_answered(0.3)
     keeper.crash()

@@ -160,25 +160,18 @@ def train():
     return losses
 
 
-def repeat(seconds, errors_from="watchdog"):
-    """Checks all_reduce until rank 0 has done so for `seconds`, and returns how often. An error of
-    NCCL's comes from PyTorch's "watchdog", which ends the process, or is raised by "wait"."""
-
-    def run(collective, *arguments):
-        if errors_from == "wait":
-            collective(*arguments, async_op=True).wait(TIMEOUT)
-        else:
-            collective(*arguments)
-
+def repeat(seconds):
+    """Checks all_reduce until rank 0 has done so for `seconds`, and returns how often. A wait with
+    a timeout raises NCCL's error at once, where PyTorch's watchdog first gathers diagnostics."""
     end, rounds = time.monotonic() + float(seconds), 0
     goes_on = torch.ones(1, device="cuda")
     while goes_on.item():
         tensor = made_by(dist.get_rank(), 1 << 22)
-        run(dist.all_reduce, tensor)
+        dist.all_reduce(tensor, async_op=True).wait(TIMEOUT)
         if not is_sum_of(range(dist.get_world_size()), tensor):
             return "wrong data"
         rounds += 1
-        run(dist.broadcast, goes_on.fill_(time.monotonic() < end), 0)
+        dist.broadcast(goes_on.fill_(time.monotonic() < end), 0, async_op=True).wait(TIMEOUT)
     return rounds
 
 

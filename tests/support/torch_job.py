@@ -1,5 +1,6 @@
 """A torch.distributed job on the real GPU, with each rank in a container of its own."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -53,6 +54,18 @@ def device_nodes(gpu):
     return [node for node in nodes if node.name == own or not re.fullmatch(r"nvidia\d+", node.name)]
 
 
+def describe_threads(rank):
+    """Returns the name and state of each thread of the rank, and where it sleeps in the kernel."""
+    lines = []
+    with contextlib.suppress(OSError):
+        for task in Path(f"/proc/{rank.pid()}/task").iterdir():
+            with contextlib.suppress(OSError):
+                head, _, tail = (task / "stat").read_text().rpartition(")")
+                lines.append(f"{head}) {tail.split()[0]}")
+                lines[-1] += " " + (task / "wchan").read_text()
+    return ", ".join(lines)
+
+
 class Job:
     """Each rank gets `env` and its own changes from `ranks`, where None removes a variable. With
     `gpus`, a list of PCI addresses, each rank has the device node of only its own. The ranks can
@@ -103,10 +116,12 @@ class Job:
             rank.send(*words)
 
     def logs_for_failure(self):
-        logs = [
-            self.log(rank) for rank in range(len(self.ranks)) if (self.logs / str(rank)).exists()
-        ]
-        return "\n----\n".join(log[-4000:] for log in [*logs, self.daemon.log.read_text()])
+        parts = []
+        for number, rank in enumerate(self.ranks):
+            log = self.log(number) if (self.logs / str(number)).exists() else ""
+            warnings = re.findall("WARN NET/gdrd.*", log)
+            parts.append("\n".join([*warnings[:4], log[-4000:], describe_threads(rank)]))
+        return "\n----\n".join([*parts, self.daemon.log.read_text()[-4000:]])
 
     def answers(self):
         """Yields each rank's number and answer as it comes, since the others may then hang."""

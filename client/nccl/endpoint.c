@@ -45,7 +45,7 @@ static int open_queue(Endpoint *endpoint, Writer *request, Message *reply, Error
 }
 
 static int start_listening(Endpoint *endpoint, Handle *handle, Error *error) {
-    int r = session_get(&endpoint->session, error);
+    int r = session_get(NULL, &endpoint->session, error);
     if (r < 0)
         return r;
     AUTO_WRITER request = {0};
@@ -106,7 +106,7 @@ static void log_route_once(Session *session, const char *route) {
 }
 
 static int start_sending(Endpoint *endpoint, const Handle *handle, Error *error) {
-    int r = session_get(&endpoint->session, error);
+    int r = session_get(handle->token, &endpoint->session, error);
     if (r < 0)
         return r;
     r = check_handle(handle, endpoint->session, error);
@@ -177,21 +177,34 @@ static int describe_state(QueueState state, Error *error) {
     }
 }
 
+static int check_relay(Endpoint *endpoint, Error *error) {
+    if (session_is_lost(endpoint->session))
+        return error_set_relay_lost(error);
+    uint64_t pulse = atomic_load(&endpoint->queue->pulse);
+    if (pulse != endpoint->pulse)
+        endpoint->silence = (Silence){0};
+    endpoint->pulse = pulse;
+    return session_bear_silence(endpoint->session, &endpoint->silence, error);
+}
+
 /* Returns 0 if it is worth waiting on. `state` must have been read before the wait was found to be
  * unfinished, because the relay completes what it can before it sets the state. */
 static int check_wait(Endpoint *endpoint, QueueState state, Error *error) {
     if (state > QUEUE_LINKED)
         return describe_state(state, error);
     uint64_t now = now_ms();
-    if (endpoint->check_relay_at_ms != 0 && now < endpoint->check_relay_at_ms)
+    if (endpoint->check_relay_at_ms == 0) {
+        endpoint->check_relay_at_ms = now + CHECK_RELAY_MS;
+        endpoint->silence = (Silence){0};
+    }
+    if (now < endpoint->check_relay_at_ms)
         return 0;
-    if (endpoint->check_relay_at_ms != 0 && session_is_lost(endpoint->session))
-        return error_set_relay_lost(error);
     endpoint->check_relay_at_ms = now + CHECK_RELAY_MS;
-    return 0;
+    return check_relay(endpoint, error);
 }
 
-/* The peer may rightly be waiting for a third rank, so a long wait is no error. */
+/* The peer may rightly be waiting for a third rank, so a long wait is no error. A handle travels
+ * one way, so a sender that cannot reach this relay has no means to say that it will not come. */
 static void warn_of_slow_accept(Endpoint *endpoint) {
     if (endpoint->warn_at_ms == 0)
         endpoint->warn_at_ms = now_ms() + SLOW_ACCEPT_MS;
@@ -199,7 +212,7 @@ static void warn_of_slow_accept(Endpoint *endpoint) {
         return;
     endpoint->warn_at_ms = NO_DEADLINE;
     log_warning(
-        "a peer has not connected yet; it may be late, lack gdrd's plugin, or be on another "
+        "a peer has not connected yet; it may be late, lack gdrd or its plugin, or be on another "
         "node",
         SEE_THE_PEER);
 }

@@ -30,6 +30,8 @@ struct Endpoint {
     uint64_t posted_count;
     Request requests[RELAY_QUEUE_DEPTH];
     uint64_t check_relay_at_ms; /* 0 unless the last test found its request pending */
+    uint64_t pulse;             /* the relay's, at the last check */
+    Silence silence;            /* since that has changed, or a request has been done */
     uint64_t warn_at_ms;        /* while it waits to be connected to */
     Error failure;              /* of listening */
 };

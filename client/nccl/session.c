@@ -51,8 +51,20 @@ void sessions_unlock(void) {
 }
 
 bool session_is_lost(const Session *session) {
-    struct pollfd hang_up = {.fd = session->connection->stream.fd, .events = POLLRDHUP};
-    return hang_up.fd < 0 || poll(&hang_up, 1, 0) > 0;
+    struct pollfd end = {.fd = session->connection->stream.fd, .events = POLLRDHUP};
+    return end.fd < 0 || poll(&end, 1, 0) > 0;
+}
+
+/* This makes sure that the relay and the other ranks give up on this one too. */
+static void hang_up(const Session *session) {
+    shutdown(session->connection->stream.fd, SHUT_RDWR);
+}
+
+int session_bear_silence(Session *session, Silence *silence, Error *error) {
+    int r = silence_extend(silence, &session->patience, error);
+    if (r < 0)
+        hang_up(session);
+    return r;
 }
 
 int error_set_relay_lost(Error *error) {
@@ -67,19 +79,35 @@ void session_begin_request(Writer *request, const char *kind) {
     writer_string(request, FIELD_REQUEST, kind);
 }
 
+typedef struct {
+    Session *session;
+    Silence silence;
+    Error failure;
+} ReplyWait;
+
+static bool gives_up(void *context) {
+    ReplyWait *wait = context;
+    return session_bear_silence(wait->session, &wait->silence, &wait->failure) < 0;
+}
+
 int session_call(Session *session, Writer *request, const FdList *fds, Message *ret, Error *error) {
     Connection *connection = session->connection;
     if (connection->is_broken)
         return error_set_relay_lost(error);
     writer_end_object(request);
     AUTO_MESSAGE unwanted = {0};
+    ReplyWait wait = {.session = session};
     Deadline deadline = deadline_start(0);
-    int r = connection_call(connection, request, fds, WAIT_NOT, &deadline, ret ? ret : &unwanted,
-                            error);
+    deadline_set_check(&deadline, gives_up, &wait);
+    int r = connection_call(connection, request, fds, WAIT_WITHOUT_END, &deadline,
+                            ret ? ret : &unwanted, error);
     if (r == 0 || !connection->is_broken)
         return r;
-    /* This makes sure that the relay and the other ranks give up on this one too. */
-    shutdown(connection->stream.fd, SHUT_RDWR);
+    hang_up(session);
+    if (error->code == ERROR_INTERRUPTED) {
+        *error = wait.failure;
+        return error_result(error);
+    }
     return error->code == ERROR_SYSTEM || error->code == ERROR_NO_MEMORY
                ? r
                : error_set_relay_lost(error);
@@ -188,9 +216,22 @@ static int greet_relay(Session *session, Error *error) {
     return 0;
 }
 
-static int join(const Cuda *cuda, CudaDevice device, Session **ret, Error *error) {
+static void decline(Session *session, const uint8_t *token) {
+    AUTO_WRITER request = {0};
+    session_begin_request(&request, VALUE_REQUEST_DECLINE);
+    writer_hex(&request, FIELD_TOKEN, token, RELAY_TOKEN_BYTES);
+    Error ignored;
+    (void)session_call(session, &request, NULL, NULL, &ignored);
+}
+
+static int join(const Cuda *cuda, CudaDevice device, const uint8_t *token, Session **ret,
+                Error *error) {
     GpuUuid gpu;
     int r = device_get_uuid(cuda, device, &gpu, error);
+    if (r < 0)
+        return r;
+    uint64_t silence_limit_ms = 0;
+    r = silence_load_limit(&silence_limit_ms, error);
     if (r < 0)
         return r;
     Connection *connection = NULL;
@@ -206,12 +247,15 @@ static int join(const Cuda *cuda, CudaDevice device, Session **ret, Error *error
                          .cuda = cuda,
                          .device = device,
                          .connection = connection,
-                         .doorbell = -1};
+                         .doorbell = -1,
+                         .patience.limit_ms = silence_limit_ms};
     lock_list();
     LIST_INSERT_HEAD(&sessions, session, entry);
     unlock_list();
     r = greet_relay(session, error);
     if (r < 0) {
+        if (token)
+            decline(session, token);
         session_unref(session);
         return r;
     }
@@ -219,7 +263,7 @@ static int join(const Cuda *cuda, CudaDevice device, Session **ret, Error *error
     return 0;
 }
 
-int session_get(Session **ret, Error *error) {
+int session_get(const uint8_t *token, Session **ret, Error *error) {
     const Cuda *cuda = NULL;
     int r = cuda_get(&cuda, error);
     if (r < 0)
@@ -236,7 +280,7 @@ int session_get(Session **ret, Error *error) {
             return 0;
         }
     for (int tries = 1;; tries++) {
-        r = join(cuda, device, ret, error);
+        r = join(cuda, device, token, ret, error);
         if (r == 0 || tries == JOIN_TRIES ||
             (error->code != ERROR_DAEMON_LOST && error->code != ERROR_COPY_FAILED))
             return r;

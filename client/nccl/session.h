@@ -6,13 +6,14 @@
  * end is also how each side learns of the other's death.
  *
  * NCCL sets up connections on several threads. They hold the one lock here for everything except
- * session_is_lost(), which is all that sending and receiving need. */
+ * session_is_lost() and session_bear_silence(), which sending and receiving need. */
 #pragma once
 
 #include <sys/queue.h>
 
 #include "client/core/connection.h"
 #include "client/core/devices.h"
+#include "client/nccl/silence.h"
 #include "proto/types/relay_queue.h"
 
 typedef struct Memory Memory;
@@ -28,14 +29,17 @@ typedef struct Session {
     int doorbell;
     LIST_HEAD(, Memory) memories;
     Text logged_routes;
+    Patience patience;
     bool has_warned_of_host_memory;
 } Session;
 
 void sessions_lock(void);
 void sessions_unlock(void);
 
-/* Gives a reference to the session for the GPU of the calling thread's context. */
-int session_get(Session **ret, Error *error);
+/* Gives a reference to the session for the GPU of the calling thread's context. A sender gives
+ * its listener's `token`, and others NULL. If the sender reaches the relay but cannot use it, the
+ * listener is told. */
+int session_get(const uint8_t *token, Session **ret, Error *error);
 /* Accepts NULL. */
 void session_unref(Session *session);
 
@@ -45,6 +49,9 @@ void session_begin_request(Writer *request, const char *kind);
 int session_call(Session *session, Writer *request, const FdList *fds, Message *ret, Error *error);
 /* Whether the relay has ended. This takes a system call. */
 bool session_is_lost(const Session *session);
+/* Extends the silence. If that fails, the session is lost, so that NCCL's clean-up does not wait
+ * for the relay too. */
+int session_bear_silence(Session *session, Silence *silence, Error *error);
 int error_set_relay_lost(Error *error);
 
 /* Exports an allocation as a descriptor that is closed on exec. */

@@ -7,6 +7,7 @@
  * reported by the first connection instead. */
 #include "client/nccl/endpoint.h"
 #include "client/nccl/log.h"
+#include "client/nccl/protocols.h"
 #include "config.h"
 #include "proto/types/nccl_plugin.h"
 
@@ -32,7 +33,7 @@ static NcclResult to_result(int r, const Error *error) {
     if (r >= 0)
         return NCCL_SUCCESS;
     log_warning(error->message, error->remedy);
-    if (error->code == ERROR_COPY_FAILED)
+    if (error->code == ERROR_COPY_FAILED || error->code == ERROR_DAEMON_SILENT)
         return NCCL_REMOTE_ERROR;
     return error->code == ERROR_INVALID_ARGUMENT ? NCCL_INVALID_USAGE : NCCL_SYSTEM_ERROR;
 }
@@ -110,6 +111,8 @@ static void warn_of_host_memory(const Endpoint *endpoint) {
                 "GPUDirect RDMA, NCCL ignores that.");
 }
 
+/* The protocols are checked here because no message has moved yet, and the ends are linked already.
+ * So the peer of a rank that is refused learns of it. */
 static NcclResult register_memory(void *end, void *data, size_t size, int type, void **ret) {
     const Endpoint *endpoint = end;
     bool is_host = type == NCCL_MEMORY_HOST;
@@ -118,7 +121,9 @@ static NcclResult register_memory(void *end, void *data, size_t size, int type, 
     sessions_lock();
     if (is_host)
         warn_of_host_memory(endpoint);
-    int r = memory_register(endpoint->session, data, size, is_host, &memory, &error);
+    int r = protocols_check(&error);
+    if (r == 0)
+        r = memory_register(endpoint->session, data, size, is_host, &memory, &error);
     sessions_unlock();
     *ret = memory;
     return to_result(r, &error);

@@ -200,7 +200,7 @@ static CudaResult time_beside_kernels(Side *from, Side *to, uint64_t *times_us, 
     return CUDA_OK;
 }
 
-static CudaResult hold_trial(const Cuda *cuda, CudaDevice source, CudaDevice target,
+static CudaResult hold_trial(const Cuda *cuda, CudaDevice source, CudaDevice target, bool is_timed,
                              CopyTrial *trial) {
     enum {
         OLD_CONTENT = 0x11,
@@ -225,8 +225,8 @@ static CudaResult hold_trial(const Cuda *cuda, CudaDevice source, CudaDevice tar
     bool ran_out = false;
     CUDA_TRY(time_copies(&from, &to, alone));
     CUDA_TRY(holds_only(&to, NEW_CONTENT, &has_arrived));
-    trial->verdict = COPY_TRIAL_LOST_DATA;
-    if (!has_arrived)
+    trial->verdict = has_arrived ? COPY_TRIAL_PASSED : COPY_TRIAL_LOST_DATA;
+    if (!has_arrived || !is_timed)
         return CUDA_OK;
     CUDA_TRY(time_beside_kernels(&from, &to, beside, &ran_out));
 
@@ -242,11 +242,13 @@ static CudaResult hold_trial(const Cuda *cuda, CudaDevice source, CudaDevice tar
     return CUDA_OK;
 }
 
-static void write_finding(CopyTrial *trial) {
+static void write_finding(CopyTrial *trial, bool is_timed) {
     if (trial->verdict == COPY_TRIAL_NO_PEER_ACCESS)
         strcpy(trial->finding, "the GPUs have no peer access");
     else if (trial->verdict == COPY_TRIAL_LOST_DATA)
         strcpy(trial->finding, "the GPUs report peer access, but a peer copy lost its data");
+    else if (!is_timed)
+        strcpy(trial->finding, "a direct copy arrives");
     else
         snprintf(trial->finding, sizeof trial->finding,
                  "a direct copy %s a spinning kernel (%" PRIu64 " us, and %" PRIu64 " us alone)",
@@ -254,15 +256,28 @@ static void write_finding(CopyTrial *trial) {
                  trial->beside_kernel_us, trial->alone_us);
 }
 
-int copy_trial_run(const Cuda *cuda, CudaDevice from, CudaDevice to, CopyTrial *ret, Error *error) {
+static int run(const Cuda *cuda, CudaDevice from, CudaDevice to, bool is_timed, CopyTrial *ret,
+               Error *error) {
     CudaContext *callers = NULL;
     cuda->cuCtxGetCurrent(&callers);
     CopyTrial trial = {0};
-    CudaResult result = hold_trial(cuda, from, to, &trial);
+    CudaResult result = hold_trial(cuda, from, to, is_timed, &trial);
     cuda->cuCtxSetCurrent(callers);
     if (result != CUDA_OK)
-        return cuda_set_error(cuda, result, "time a copy beside a spinning kernel", error);
-    write_finding(&trial);
+        return cuda_set_error(cuda, result,
+                              is_timed ? "time a copy beside a spinning kernel"
+                                       : "check that a direct copy arrives",
+                              error);
+    write_finding(&trial, is_timed);
     *ret = trial;
     return 0;
+}
+
+int copy_trial_run(const Cuda *cuda, CudaDevice from, CudaDevice to, CopyTrial *ret, Error *error) {
+    return run(cuda, from, to, true, ret, error);
+}
+
+int copy_trial_run_untimed(const Cuda *cuda, CudaDevice from, CudaDevice to, CopyTrial *ret,
+                           Error *error) {
+    return run(cuda, from, to, false, ret, error);
 }

@@ -33,3 +33,7 @@ typedef struct {
 /* Tries copies that `from` makes into memory of `to`, which may be the same device. CUDA must have
  * been started. It fails only if the trial could not be held, and keeps the current context. */
 int copy_trial_run(const Cuda *cuda, CudaDevice from, CudaDevice to, CopyTrial *ret, Error *error);
+/* The same, but it only checks that the bytes arrive. It needs no second context, and never finds
+ * a stall. */
+int copy_trial_run_untimed(const Cuda *cuda, CudaDevice from, CudaDevice to, CopyTrial *ret,
+                           Error *error);

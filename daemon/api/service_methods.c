@@ -72,16 +72,21 @@ static void write_limits(const Limits *limits, const ScanResult *scan, Writer *r
 }
 
 static void write_relay(const Relay *relay, Writer *reply) {
-    if (!relay->state) {
+    if (!relay->state && relay_silence(relay) == 0) {
         writer_null(reply, FIELD_RELAY);
         return;
     }
     AUTO_TEXT routes = {0};
-    json_append(&routes, field(relay->state, FIELD_ROUTES), JSON_C_TO_STRING_PLAIN);
+    if (relay->state)
+        json_append(&routes, field(relay->state, FIELD_ROUTES), JSON_C_TO_STRING_PLAIN);
     writer_begin_object(reply, FIELD_RELAY);
-    writer_uint(reply, FIELD_PID, field_uint_or(relay->state, FIELD_PID, 0));
+    if (relay->state)
+        writer_uint(reply, FIELD_PID, field_uint_or(relay->state, FIELD_PID, 0));
+    else
+        writer_null(reply, FIELD_PID);
     writer_uint(reply, FIELD_RANKS, array_length(field(relay->state, FIELD_RANKS)));
-    writer_json(reply, FIELD_ROUTES, routes.failed ? "[]" : text_string(&routes));
+    writer_uint(reply, FIELD_SILENT_SECONDS, relay_silence(relay));
+    writer_json(reply, FIELD_ROUTES, relay->state && !routes.failed ? text_string(&routes) : "[]");
     writer_end_object(reply);
 }
 

@@ -5,9 +5,12 @@
 #include "common/hex.h"
 #include "common/program/log.h"
 #include "proto/formats/relay.h"
+#include "proto/types/relay_queue.h"
 
 #define SOCKET_NAME "relay"
-#define FIRST_REPORT_DEADLINE_MS 45000
+#define NOTABLE_SILENCE_SECONDS 5
+/* Starting CUDA on a node with many GPUs can take a good part of this. */
+#define LONGEST_SILENCE_SECONDS 45
 
 struct RelayRank {
     LIST_ENTRY(RelayRank) link;
@@ -62,6 +65,9 @@ static void drop_departed_ranks(Relay *relay, const json_object *state) {
 
 static void disconnect(Relay *relay) {
     helper_free(MOVE(relay->process));
+    if (relay->tick)
+        event_free(MOVE(relay->tick));
+    relay->silent_seconds = 0;
     json_object_put(MOVE(relay->state));
     drop_departed_ranks(relay, NULL);
 }
@@ -84,6 +90,35 @@ static int describe_loss(const char *problem, Error *error) {
                      "gdrd's relay %s", problem);
 }
 
+uint64_t relay_silence(const Relay *relay) {
+    return relay->silent_seconds >= NOTABLE_SILENCE_SECONDS ? relay->silent_seconds : 0;
+}
+
+static int check_answers(const Relay *relay, Error *error) {
+    if (relay->silent_seconds < LONGEST_SILENCE_SECONDS)
+        return 0;
+    return error_set(error, ERROR_COPY_REFUSED, RELAY_SILENCE_REMEDY, RELAY_SILENCE_PROBLEM,
+                     relay->silent_seconds);
+}
+
+static void on_tick(evutil_socket_t fd, short what, void *context) {
+    (void)fd, (void)what;
+    Relay *relay = context;
+    Error error;
+    if (++relay->silent_seconds == LONGEST_SILENCE_SECONDS && check_answers(relay, &error) < 0) {
+        log_error(&error);
+        call_waiters(relay, &error);
+    }
+}
+
+static int start_ticking(Relay *relay, Error *error) {
+    relay->tick = event_new(relay->loop, -1, EV_PERSIST, on_tick, relay);
+    if (relay->tick && event_add(relay->tick, &(struct timeval){.tv_sec = 1}) == 0)
+        return 0;
+    disconnect(relay);
+    return error_set_no_memory(error);
+}
+
 static void on_report(void *context, const json_object *state, const char *problem) {
     Relay *relay = context;
     if (!state) {
@@ -95,7 +130,7 @@ static void on_report(void *context, const json_object *state, const char *probl
         call_waiters(relay, &error);
         return;
     }
-    helper_clear_deadline(relay->process);
+    relay->silent_seconds = 0;
     if (!relay->state)
         adopt_state(relay, state);
     drop_departed_ranks(relay, state);
@@ -108,7 +143,7 @@ static void try_to_connect(Relay *relay) {
     Error none_runs;
     if (relay->path.length > 0 && helper_connect(relay->loop, text_string(&relay->path), on_report,
                                                  relay, &relay->process, &none_runs) == 0)
-        helper_set_deadline(relay->process, FIRST_REPORT_DEADLINE_MS);
+        (void)start_ticking(relay, &none_runs);
 }
 
 void relay_find(Relay *relay, const char *state_folder, const char *socket_path) {
@@ -129,16 +164,13 @@ static int start(Relay *relay, const char *const *gpus, Error *error) {
     for (size_t i = 0; i < VIEW_GPUS_MAX && gpus[i]; i++)
         arguments[2 + i] = gpus[i];
     int r = helper_spawn(relay->loop, arguments, on_report, relay, &relay->process, error);
-    if (r < 0)
-        return r;
-    helper_set_deadline(relay->process, FIRST_REPORT_DEADLINE_MS);
-    return 0;
+    return r < 0 ? r : start_ticking(relay, error);
 }
 
 int relay_await(Relay *relay, RelayWaiter *waiter, const char *const *gpus, Error *error) {
     if (!relay->process)
         try_to_connect(relay);
-    int r = relay->process ? 0 : start(relay, gpus, error);
+    int r = relay->process ? check_answers(relay, error) : start(relay, gpus, error);
     if (r < 0)
         return r;
     waiter->is_waiting = true;
@@ -173,11 +205,14 @@ static int hand_over(Relay *relay, const RelayRank *rank, const Space *space, co
 int relay_admit(Relay *relay, const Charge *payer, const Space *space, const char *gpu,
                 int *ret_socket, Error *error) {
     assert(relay->state);
+    int r = check_answers(relay, error);
+    if (r < 0)
+        return r;
     RelayRank *rank = rank_new(relay, ++relay->last_id);
     if (!rank)
         return error_set_no_memory(error);
     charge_open_beside(&rank->charge, payer);
-    int r = charge_set(&rank->charge, RESOURCE_RELAY_RANKS, 1, error);
+    r = charge_set(&rank->charge, RESOURCE_RELAY_RANKS, 1, error);
     if (r == 0)
         r = hand_over(relay, rank, space, gpu, ret_socket, error);
     if (r < 0)

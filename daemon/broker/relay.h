@@ -6,7 +6,10 @@
  *
  * The relay outlives gdrd, so gdrd stores nothing about it. A new gdrd connects to the relay's
  * socket, and rebuilds the charges from its first report. Spaces are named with a salt that the
- * relay keeps, so ranks with one key meet even if different gdrds admitted them. */
+ * relay keeps, so ranks with one key meet even if different gdrds admitted them.
+ *
+ * A working relay reports twice a second. gdrd never gives up on one that falls silent, since it
+ * may recover with its jobs, but says so and in the end refuses new ranks. */
 #pragma once
 
 #include "daemon/loop/helper.h"
@@ -33,6 +36,9 @@ typedef struct {
     Text path;
     Helper *process;    /* NULL unless gdrd is connected to a relay */
     json_object *state; /* its latest report, or NULL before the first */
+    struct event *tick;
+    uint64_t
+        silent_seconds; /* counted in ticks, so that a pause of gdrd or the machine adds none */
     SpaceSalt salt;
     uint64_t last_id;
     LIST_HEAD(, RelayRank) ranks;
@@ -44,6 +50,9 @@ typedef struct {
 void relay_find(Relay *relay, const char *state_folder, const char *socket_path);
 /* Leaves the relay running. */
 void relay_release(Relay *relay);
+
+/* Returns for how many seconds the relay has not answered, or 0 if that is no cause for concern. */
+uint64_t relay_silence(const Relay *relay);
 
 /* Has `waiter` called once there is a `state`. If no relay runs, this starts one that sees only the
  * `gpus`, or all if there is none. That is an array of UUIDs that ends with NULL. */

@@ -17,7 +17,10 @@
 #define SPIN_US 5000
 #define NAP_US 50
 #define CHECK_STREAMS_US 100000
-#define STUCK_US 30000000
+/* Naps are counted and not timed, so a pause of the relay or the machine is not taken for a hang.
+ */
+#define STREAM_NAP_US 1000
+#define STUCK_NAPS 30000
 
 /* Pinned memory that the streams of the engine's GPU write. Pieces are numbered from 1. */
 typedef struct {
@@ -51,6 +54,10 @@ struct Engine {
     uint64_t forwarded;
     _Atomic uint64_t retired;
     Piece pieces[PIECES_MAX];
+
+    /* The main thread's view of two of those, from its last look for a stall. */
+    uint64_t seen_taken;
+    uint64_t seen_retired;
 };
 
 static Engine *engines[ENGINES_MAX];
@@ -179,15 +186,15 @@ static bool retire_pieces(Engine *engine) {
 }
 
 /* A stream that has failed writes no more numbers, and only a query tells why. */
-static void check_oldest_piece(Engine *engine, uint64_t waited_us) {
+static void check_oldest_piece(Engine *engine, unsigned nap_count) {
     bool has_left = engine->forwarded > engine->retired;
     const Engine *owner = has_left ? target_of(piece_at(engine, engine->retired + 1)) : engine;
     require(engine, engine->cuda->cuCtxSetCurrent(owner->context));
     CudaResult result = engine->cuda->cuStreamQuery(has_left ? owner->inbound : owner->outbound);
-    if (result == CUDA_NOT_READY && waited_us < STUCK_US)
-        usleep(NAP_US);
-    else
+    if (result != CUDA_NOT_READY)
         require(engine, result);
+    require(engine, nap_count < STUCK_NAPS ? CUDA_OK : CUDA_NOT_READY);
+    usleep(STREAM_NAP_US);
 }
 
 /* Returns whether a doorbell rang. A receiver rings none, so the engine only naps while a sender
@@ -211,12 +218,14 @@ static void *run(void *argument) {
     Engine *engine = argument;
     uint64_t spin_us = string_equal(getenv("GDRD_SPIN"), "0") ? 0 : SPIN_US;
     uint64_t idle_since_us = 0;
+    unsigned nap_count = 0;
     while (!engine->must_stop) {
         bool has_moved = take_piece(engine);
         has_moved |= forward_pieces(engine);
         has_moved |= retire_pieces(engine);
         if (has_moved) {
             idle_since_us = 0;
+            nap_count = 0;
             continue;
         }
         uint64_t now_us = clock_microseconds(CLOCK_MONOTONIC);
@@ -225,7 +234,7 @@ static void *run(void *argument) {
         uint64_t idle_us = now_us - idle_since_us;
         bool has_pieces = engine->retired != engine->taken;
         if (has_pieces && idle_us > CHECK_STREAMS_US)
-            check_oldest_piece(engine, idle_us);
+            check_oldest_piece(engine, nap_count++);
         else if (!has_pieces && idle_us >= spin_us)
             idle_since_us = sleep_until_rung(engine) ? 0 : idle_since_us;
         else if (idle_us > NAP_US)
@@ -357,4 +366,19 @@ void engines_drain(void) {
         for (uint64_t taken = *engine ? (*engine)->taken : 0;
              taken > 0 && (*engine)->retired < taken;)
             usleep(NAP_US);
+}
+
+static bool has_stalled(Engine *engine) {
+    uint64_t retired = engine->retired;
+    bool is_where_it_was = retired == engine->seen_retired && retired < engine->seen_taken;
+    engine->seen_retired = retired;
+    engine->seen_taken = engine->taken;
+    return is_where_it_was;
+}
+
+bool engines_have_stalled(void) {
+    bool has_any = false;
+    FOR_EACH_ELEMENT (engine, engines)
+        has_any |= *engine && has_stalled(*engine);
+    return has_any;
 }

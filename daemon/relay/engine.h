@@ -51,3 +51,5 @@ void engine_add_lane(Engine *engine, Lane *lane);
 void lane_remove(Lane *lane);
 /* Waits for the pieces that have been taken so far. */
 void engines_drain(void);
+/* Whether an engine has finished none of the pieces that were under way at the previous call. */
+bool engines_have_stalled(void);

@@ -64,7 +64,8 @@ int gpu_add_rank(Gpu *gpu, Error *error) {
     const Cuda *cuda = &gpu->worker->cuda;
     if (gpu->rank_count == 0) {
         CudaContext *context = NULL;
-        int r = worker_retain_context(gpu->worker, gpu->device, &context, error);
+        int r = worker_retain_context(gpu->worker, gpu->device, "run the job without the plugin",
+                                      &context, error);
         if (r < 0)
             return r;
         r = engine_start(cuda, gpu->device, context, &gpu->engine, error);
@@ -96,22 +97,29 @@ static Route try_route(const Gpu *from, const Gpu *to) {
     return route;
 }
 
-static bool can_reach(const Gpu *from, const Gpu *to) {
-    int has_access = from == to;
-    if (!has_access)
-        from->worker->cuda.cuDeviceCanAccessPeer(&has_access, from->device, to->device);
-    return has_access;
+static int check_delivery(Gpu *from, const Gpu *to, Error *error) {
+    if (from->delivers[to->device])
+        return 0;
+    CopyTrial trial;
+    int r = copy_trial_run_untimed(&from->worker->cuda, from->device, to->device, &trial, error);
+    if (r < 0)
+        return r;
+    if (trial.verdict != COPY_TRIAL_PASSED)
+        return error_set(
+            error, ERROR_COPY_REFUSED, "Ask the operator to set RelayRoute = auto.",
+            "gdrd's configuration has RelayRoute = direct, which does not work from %s to %s: %s",
+            from->uuid.text, to->uuid.text, trial.finding);
+    from->delivers[to->device] = true;
+    return 0;
 }
 
 int gpu_choose_route(Gpu *from, const Gpu *to, const char *choice, const Route **ret,
                      Error *error) {
     Route *route = &from->in_use[to->device];
     bool must_be_direct = string_equal(choice, VALUE_ROUTE_CHOICE_DIRECT);
-    if (must_be_direct && !can_reach(from, to))
-        return error_set(error, ERROR_COPY_REFUSED, "Ask the operator to set RelayRoute = auto.",
-                         "gdrd's configuration has RelayRoute = direct, but %s has no peer access "
-                         "to %s",
-                         from->uuid.text, to->uuid.text);
+    int r = must_be_direct ? check_delivery(from, to, error) : 0;
+    if (r < 0)
+        return r;
     if (must_be_direct || string_equal(choice, VALUE_ROUTE_CHOICE_HOST)) {
         route->is_direct = must_be_direct;
         snprintf(route->reason, sizeof route->reason, "gdrd's configuration has RelayRoute = %s",

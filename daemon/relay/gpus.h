@@ -2,7 +2,8 @@
  *
  * The relay sees all of the node's GPUs, but has a context and an engine only on those that ranks
  * are using. The first link from one GPU to another holds a trial (common/driver/copy_trial.h),
- * unless the operator has chosen the route. Its outcome lasts as long as the relay. */
+ * whose outcome lasts as long as the relay. An operator who chooses direct copies overrules the
+ * trial's timing, but not its check that the bytes arrive. */
 #pragma once
 
 #include "common/driver/copy_trial.h"
@@ -19,9 +20,10 @@ typedef struct {
     CudaDevice device;
     GpuUuidText uuid;
     size_t rank_count;
-    Engine *engine;            /* NULL while it has no rank */
-    Route tried[ENGINES_MAX];  /* to each device, by trial */
-    Route in_use[ENGINES_MAX]; /* to each device, as the latest link took it */
+    Engine *engine;             /* NULL while it has no rank */
+    Route tried[ENGINES_MAX];   /* to each device, by trial */
+    Route in_use[ENGINES_MAX];  /* to each device, as the latest link took it */
+    bool delivers[ENGINES_MAX]; /* to each device: direct copies have been seen to arrive */
 } Gpu;
 
 /* Starts zeroed. */

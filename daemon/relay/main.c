@@ -8,7 +8,11 @@
  * A node has one relay. gdrd starts it as "gdrd-relay PATH [UUID]...", and it gives up its
  * privilege as the other workers do. Unlike them it must outlive gdrd, since jobs depend on it. So
  * it leaves gdrd's session, listens at PATH for the next gdrd (gdrd_connection.h), and itself
- * decides to exit once it has had no rank for a few seconds. */
+ * decides to exit once it has had no rank for a few seconds.
+ *
+ * A relay that is stopped or stuck in the driver cannot say so. It therefore shows a pulse to its
+ * ranks and to gdrd while its main thread runs and its copies finish, and they notice its absence.
+ */
 #include <signal.h>
 #include <sys/random.h>
 
@@ -24,6 +28,8 @@ typedef struct {
     GdrdConnection gdrd;
     Error start_failure;
     struct event *idle;
+    struct event *pulse;
+    uint64_t pulse_count;
 } Process;
 
 static void on_idle(evutil_socket_t fd, short what, void *context) {
@@ -38,6 +44,18 @@ static void on_changed(evutil_socket_t fd, short what, void *context) {
     Process *process = context;
     struct timeval delay = timeval_from_ms(IDLE_EXIT_MS);
     event_add(process->idle, &delay);
+    gdrd_connection_report(&process->gdrd);
+}
+
+static void on_pulse(evutil_socket_t fd, short what, void *context) {
+    (void)fd, (void)what;
+    Process *process = context;
+    if (engines_have_stalled())
+        return;
+    process->pulse_count++;
+    Rank *rank;
+    LIST_FOREACH (rank, &process->relay.ranks, entry)
+        rank_show_pulse(rank, process->pulse_count);
     gdrd_connection_report(&process->gdrd);
 }
 
@@ -65,7 +83,10 @@ static int run(Process *process, int socket, const char *path, char **uuids, int
         return error_set_errno(error, errno, "make the event loop");
     relay->changed = event_new(relay->loop, -1, 0, on_changed, process);
     process->idle = evtimer_new(relay->loop, on_idle, process);
-    if (!relay->changed || !process->idle)
+    process->pulse = event_new(relay->loop, -1, EV_PERSIST, on_pulse, process);
+    struct timeval period = timeval_from_ms(RELAY_PULSE_MS);
+    if (!relay->changed || !process->idle || !process->pulse ||
+        event_add(process->pulse, &period) < 0)
         return error_set_no_memory(error);
     process->gdrd.relay = relay;
     r = gdrd_connection_open(&process->gdrd, socket, path, error);

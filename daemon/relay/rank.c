@@ -63,6 +63,12 @@ void rank_close_queue(Rank *rank, uint64_t number) {
         close_end(&rank->ends[number], QUEUE_PEER_CLOSED);
 }
 
+void rank_show_pulse(Rank *rank, uint64_t pulse) {
+    FOR_EACH_ELEMENT (end, rank->ends)
+        if (end->is_in_use)
+            atomic_store(&queue_of(end)->pulse, pulse);
+}
+
 static void stop(Rank *rank) {
     FOR_EACH_ELEMENT (end, rank->ends)
         close_end(end, QUEUE_PEER_ENDED);
@@ -152,6 +158,14 @@ static End *find_listener(const Relay *relay, const uint8_t *token) {
             if (end->is_listening && memcmp(end->token, token, RELAY_TOKEN_BYTES) == 0)
                 return end;
     return NULL;
+}
+
+void relay_decline(const Relay *relay, const uint8_t token[static RELAY_TOKEN_BYTES]) {
+    End *listener = find_listener(relay, token);
+    if (!listener)
+        return;
+    listener->is_listening = false;
+    atomic_store(&queue_of(listener)->state, QUEUE_PEER_CANNOT_LINK);
 }
 
 static void describe_route(const Route *route, const Gpu *from, const Gpu *to, Text *text) {

@@ -59,5 +59,9 @@ int rank_listen(Rank *rank, End **ret, Error *error);
 /* Appends a description of the route to `route_text`. */
 int rank_connect(Rank *rank, const uint8_t token[static RELAY_TOKEN_BYTES], End **ret,
                  Text *route_text, Error *error);
+/* Ends the wait of the listener with this token, if there is one. */
+void relay_decline(const Relay *relay, const uint8_t token[static RELAY_TOKEN_BYTES]);
+/* Changes the pulse in each queue that is in use. */
+void rank_show_pulse(Rank *rank, uint64_t pulse);
 /* Ignores a queue that is not in use. */
 void rank_close_queue(Rank *rank, uint64_t number);

@@ -79,10 +79,22 @@ static int handle_listen(Exchange *exchange, Error *error) {
     return 0;
 }
 
+static bool read_token(const Exchange *exchange, uint8_t token[static RELAY_TOKEN_BYTES]) {
+    const char *digits = field_string(exchange->request.json, FIELD_TOKEN);
+    return digits && hex_decode(digits, RELAY_TOKEN_BYTES, token) >= 0;
+}
+
+static int handle_decline(const Exchange *exchange, Error *error) {
+    uint8_t token[RELAY_TOKEN_BYTES];
+    if (!read_token(exchange, token))
+        return refuse_request(error);
+    relay_decline(exchange->rank->relay, token);
+    return 0;
+}
+
 static int handle_connect(Exchange *exchange, Error *error) {
     uint8_t token[RELAY_TOKEN_BYTES];
-    const char *digits = field_string(exchange->request.json, FIELD_TOKEN);
-    if (!digits || hex_decode(digits, sizeof token, token) < 0)
+    if (!read_token(exchange, token))
         return refuse_request(error);
     End *end = NULL;
     AUTO_TEXT route = {0};
@@ -112,6 +124,8 @@ static int handle(Exchange *exchange, Error *error) {
     Rank *rank = exchange->rank;
     const json_object *json = exchange->request.json;
     const char *request = field_string(json, FIELD_REQUEST);
+    if (string_equal(request, VALUE_REQUEST_DECLINE))
+        return handle_decline(exchange, error);
     if (!rank->gpu)
         return string_equal(request, VALUE_REQUEST_HELLO) ? handle_hello(exchange, error)
                                                           : refuse_request(error);

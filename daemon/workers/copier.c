@@ -149,7 +149,10 @@ static int handle_map(const Worker *worker, const Message *request, Error *error
 }
 
 static int ensure_context(const Worker *worker, CudaDevice device, Error *error) {
-    return contexts[device] ? 0 : worker_retain_context(worker, device, &contexts[device], error);
+    return contexts[device]
+               ? 0
+               : worker_retain_context(worker, device, "pass the data through host memory",
+                                       &contexts[device], error);
 }
 
 static const char *path_name(const Mapping *from, const Mapping *to, bool is_direct) {

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 
 #include "common/io.h"
@@ -110,25 +111,28 @@ int worker_main(int argc, char **argv, WorkerHandler *handler, ErrorCode failure
     return 0;
 }
 
-int worker_retain_context(const Worker *worker, CudaDevice device, CudaContext **ret,
-                          Error *error) {
+int worker_retain_context(const Worker *worker, CudaDevice device, const char *alternative,
+                          CudaContext **ret, Error *error) {
     const Cuda *cuda = &worker->cuda;
     const char *name = worker->gpu_uuids[device];
+    char remedy[sizeof error->remedy];
     /* Any compute mode but the default allows one context at most. The worker's would either fail
      * or lock the GPU's own tenant out. */
-    if (cuda_has_attribute(cuda, device, CUDA_ATTRIBUTE_COMPUTE_MODE))
-        return error_set(error, ERROR_COPY_REFUSED,
-                         "Pass the data through host memory, or ask the operator to run "
-                         "'nvidia-smi -c DEFAULT'.",
+    if (cuda_has_attribute(cuda, device, CUDA_ATTRIBUTE_COMPUTE_MODE)) {
+        snprintf(remedy, sizeof remedy, "Ask the operator to run 'nvidia-smi -c DEFAULT', or %s.",
+                 alternative);
+        return error_set(error, ERROR_COPY_REFUSED, remedy,
                          "%s is in exclusive-process or prohibited mode, and a copy needs a "
                          "context of gdrd's on it",
                          name);
+    }
     CudaContext *context = NULL;
     CudaResult result = cuda->cuDevicePrimaryCtxRetain(&context, device);
-    if (result == CUDA_OUT_OF_MEMORY)
-        return error_set(error, ERROR_COPY_REFUSED,
-                         "Leave about 600 MiB free on it, or pass the data through host memory.",
+    if (result == CUDA_OUT_OF_MEMORY) {
+        snprintf(remedy, sizeof remedy, "Leave about 600 MiB free on it, or %s.", alternative);
+        return error_set(error, ERROR_COPY_REFUSED, remedy,
                          "%s is too full for the CUDA context that a copy needs", name);
+    }
     if (result != CUDA_OK) {
         cuda_format_error(cuda, result, "make a context for copies", error);
         error->code = ERROR_COPY_FAILED;

@@ -31,8 +31,10 @@ int worker_main(int argc, char **argv, WorkerHandler *handler, ErrorCode failure
 
 /* Drops all privilege, and starts CUDA with only the worker's GPUs, or with all if it has none. */
 int worker_start_cuda(Worker *worker, Error *error);
-/* Retains the GPU's primary context, unless that would lock a tenant out. */
-int worker_retain_context(const Worker *worker, CudaDevice device, CudaContext **ret, Error *error);
+/* Retains the GPU's primary context, unless that would lock a tenant out. `alternative` tells a
+ * client that is refused how to do without, and follows "or" in the remedy. */
+int worker_retain_context(const Worker *worker, CudaDevice device, const char *alternative,
+                          CudaContext **ret, Error *error);
 
 /* Maps one chunk at `address`, as worker_map_chunks() does. It borrows `fd`. */
 int worker_map_chunk(const Worker *worker, CudaDevice device, int fd, uint64_t size,

@@ -14,7 +14,7 @@
     F("NCCL_NET_PLUGIN_REF_COUNT", "1", NULL)                                                      \
     F("NCCL_NET_GDR_LEVEL", "SYS", "NCCL gives the plugin host memory, which is slow")             \
     F("NCCL_CUMEM_ENABLE", "1", "NCCL's buffers cannot be exported to the relay")                  \
-    F("NCCL_PROTO", "Simple", "NCCL may use LL128, which can corrupt data on this path")           \
+    F("NCCL_PROTO", "Simple", "the plugin refuses LL and LL128, which can corrupt data")           \
     F("NCCL_BUFFSIZE", "16777216", NULL)                                                           \
     F("NCCL_P2P_NET_CHUNKSIZE", "2097152", NULL)                                                   \
     F("NCCL_LOCAL_REGISTER", "0", "ranks may disagree on which buffers are registered")            \

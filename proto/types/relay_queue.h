@@ -9,6 +9,7 @@
  * and never reads back what it has written. */
 #pragma once
 
+#include <inttypes.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 
@@ -25,6 +26,7 @@
 
 /* NCCL has at most eight steps under way on a connection. */
 #define RELAY_QUEUE_DEPTH 8
+#define RELAY_PULSE_MS 500
 #define RELAY_ID_BYTES 8
 #define RELAY_TOKEN_BYTES 16
 #define CACHE_LINE_BYTES 64
@@ -59,6 +61,9 @@ typedef struct {
      * writes to its doorbell, which is an eventfd. */
     _Atomic uint32_t wants_doorbell;
     volatile uint64_t sizes[RELAY_QUEUE_DEPTH]; /* of the completed messages */
+    /* This changes every RELAY_PULSE_MS while the relay is at work. It lets a waiting rank tell a
+     * late peer from a frozen relay. */
+    _Atomic uint64_t pulse;
 } RelayQueue;
 
 #define RELAY_QUEUES_BYTES (RELAY_QUEUES_MAX * sizeof(RelayQueue))
@@ -66,6 +71,12 @@ typedef struct {
 /* Both ends of a link report this. */
 #define RELAY_SPACE_PROBLEM "the peer is in another space of gdrd's"
 #define RELAY_SPACE_REMEDY "Give all ranks the same key in GDRD_KEY ('gdrctl keygen')."
+
+/* A rank, gdrd and gdrctl all report this. */
+#define RELAY_SILENCE_PROBLEM                                                                      \
+    "gdrd's relay has not answered for %" PRIu64 " s, so it may be stopped or stuck in the driver"
+#define RELAY_SILENCE_REMEDY                                                                       \
+    "If that lasts, have the operator kill gdrd-relay on the host, and start its jobs again."
 
 /* Words the `path` of a route for people. */
 static inline const char *relay_path_phrase(const char *path) {

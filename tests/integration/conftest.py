@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from support import BUILD, need_programs
+from support.nccl import Rank
 from support.nodes import Node
 
 
@@ -21,3 +22,16 @@ def installed(folder):
         ["meson", "install", "--no-rebuild", "-C", BUILD, "--destdir", folder / "stage"]
     )
     return next((folder / "stage").rglob("bin/gdrctl")).parents[1]
+
+
+@pytest.fixture
+def start_rank(folder, cleanup, driver):
+    """Starts a stand-in for one of NCCL's ranks. All have the same key, unless `env` gives one."""
+
+    def start(version=11, **env):
+        own = {"GDRD_SOCKET": folder / "run/gdrd.sock", "GDRD_KEY": "k" * 32}
+        rank = Rank(driver.environment() | own | env, version)
+        cleanup.callback(rank.stop)
+        return rank
+
+    return start

@@ -3,7 +3,7 @@
 import pytest
 
 from support import MIB
-from support.nccl import Rank, link
+from support.nccl import link
 from support.programs import gdrctl, gdrctl_json
 
 KEY = "k" * 32
@@ -16,17 +16,6 @@ def likeliest_cause(node):
     node.add_rails(1)
     words = ["--root", node.save(), "explain", "--fail-on", "never"]
     return lambda log: gdrctl_json(*words, stdin=log.encode())["findings"][0]["code"]
-
-
-@pytest.fixture
-def start_rank(folder, cleanup, driver):
-    def start(**env):
-        own = {"GDRD_SOCKET": folder / "run/gdrd.sock", "GDRD_KEY": KEY}
-        rank = Rank(driver.environment() | own | env)
-        cleanup.callback(rank.stop)
-        return rank
-
-    return start
 
 
 def failure(rank, *words):
@@ -54,6 +43,25 @@ def test_a_rank_cannot_join(
     assert likeliest_cause(log + failure(receiver, "accept", 0)) == cause
 
 
+@pytest.mark.parametrize(
+    ("traits", "cause"),
+    [
+        ("full", "relay-has-no-context"),
+        ("exclusive", "relay-has-no-context"),
+        ("bad-p2p", "relay-route-forced"),
+    ],
+)
+def test_a_gpu_does_not_suit(
+    driver, start_daemon, configure, start_rank, likeliest_cause, traits, cause
+):
+    ranks = [start_rank(STANDIN_OPENABLE=gpu) for gpu in driver.gpus()]
+    driver.description = driver.description.replace(";", f"{traits};") + traits
+    start_daemon(*configure("RelayRoute = direct"))
+    ranks[0]("listen", 1)
+    log = failure(ranks[0], "connect", 0, ranks[1]("listen", 0)["handle"])
+    assert likeliest_cause(log) == cause and "host memory" not in log
+
+
 def test_a_rank_fails_later(daemon, start_rank, likeliest_cause):
     sender, receiver = start_rank(), start_rank()
     link(sender, receiver)
@@ -64,6 +72,9 @@ def test_a_rank_fails_later(daemon, start_rank, likeliest_cause):
         ("plugin-settings-overridden", ("register", 0, "private", 2 * MIB)),
     ]:
         assert likeliest_cause(failure(sender, *words)) == cause
+    link(careless := start_rank(NCCL_PROTO=None), receiver, 2, kinds=())
+    log = failure(careless, "register", 2, "gpu", 2 * MIB)
+    assert likeliest_cause(log) == "plugin-settings-overridden"
     receiver("post", 0, 0, 8)
     sender.kill()
     assert likeliest_cause(failure(receiver, "await", 0)) == "rank-lost"

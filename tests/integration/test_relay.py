@@ -19,7 +19,6 @@ from support.nccl import (
     PLUGIN,
     REMOTE_ERROR,
     SYSTEM_ERROR,
-    Rank,
     link,
     relay_of,
     stream,
@@ -28,7 +27,6 @@ from support.programs import gdrctl_json
 from support.varlink import memfd
 
 GPUS = [f"GPU-{c * 8}-0000-4000-8000-{c * 12}" for c in "abcd"]
-KEY = "k" * 32
 QUEUES_BYTES = 1024 * 384
 # Around each size at which the relay changes its way of copying.
 SIZES = (0, 1, 2, 3, 4097, 32767, 32768, MIB, MIB + 1, 2 * MIB - 2)
@@ -48,15 +46,8 @@ def driver(driver):
 
 
 @pytest.fixture
-def start_rank(folder, cleanup, driver):
-    def start(gpu, version=11, prefix=(), **env):
-        own = {"GDRD_SOCKET": folder / "run/gdrd.sock", "GDRD_KEY": KEY}
-        own["STANDIN_OPENABLE"] = GPUS[gpu]
-        rank = Rank(driver.environment() | own | env, version, prefix)
-        cleanup.callback(rank.stop)
-        return rank
-
-    return start
+def start_rank(start_rank):
+    return lambda gpu, version=11, **env: start_rank(version, STANDIN_OPENABLE=GPUS[gpu], **env)
 
 
 @pytest.fixture
@@ -170,12 +161,31 @@ def test_a_trial_that_cannot_be_held_says_so(driver, daemon, pair):
     stream(*pair)
 
 
-def test_a_route_that_was_chosen_is_never_replaced(driver, start_daemon, configure, start_rank):
-    describe(driver, "no-p2p")
+@pytest.mark.parametrize(
+    ("traits", "fault", "cause"),
+    [
+        ("no-p2p", "", "no peer access"),
+        ("bad-p2p", "", "lost its data"),
+        ("", "cuMemSetAccess 2", "check that a direct copy arrives"),
+    ],
+)
+def test_a_chosen_route_is_refused_unless_its_bytes_arrive(
+    driver, start_daemon, configure, start_rank, traits, fault, cause
+):
+    describe(driver, traits, traits)
     start_daemon(*configure("RelayRoute = direct"))
     sender, receiver = start_rank(0), start_rank(1)
-    sender.fails(SYSTEM_ERROR, "no peer access", "connect", 0, receiver("listen", 0)["handle"])
+    sender("listen", 1)
+    handle = receiver("listen", 0)["handle"]
+    driver.faults.write_text(fault)
+    sender.fails(SYSTEM_ERROR, cause, "connect", 0, handle)
     receiver.fails(SYSTEM_ERROR, "could not connect", "accept", 0)
+
+
+def test_the_operator_can_overrule_the_timing(driver, start_daemon, configure, start_rank):
+    describe(driver, "time-sliced")
+    start_daemon(*configure("RelayRoute = direct"))
+    assert "by peer copies" in link(start_rank(0), start_rank(1))
 
 
 def test_memory_is_unmapped_and_the_idle_relay_goes(driver, daemon, pair):
@@ -261,6 +271,30 @@ def test_a_rank_that_cannot_join_fails_both_ends(
     handle = receiver("listen", 0)["handle"]
     receiver.fails(SYSTEM_ERROR, cause, "accept", 0)
     sender.fails(SYSTEM_ERROR, "could not reach gdrd's relay", "connect", 0, handle)
+
+
+@pytest.mark.parametrize("traits", ["exclusive", "no-vmm"])
+def test_a_sender_that_cannot_use_the_relay_tells_its_listener(
+    driver, start_daemon, start_rank, traits
+):
+    describe(driver, traits)
+    start_daemon()
+    sender, receiver = start_rank(0), start_rank(1)
+    sender.fails(SYSTEM_ERROR, "", "connect", 0, receiver("listen", 0)["handle"])
+    receiver.fails(SYSTEM_ERROR, "could not connect", "accept", 0)
+
+
+def test_only_the_simple_protocol_may_run(daemon, start_rank):
+    safe = ["simple", "^LL,LL128", "Simple;allreduce:^ll128,ll"]
+    unsafe = [None, "", "LL128", "^LL", "Simple,LL", "allreduce:Simple", "Simple;broadcast:LL"]
+    cases = [{"NCCL_PROTO": value} for value in safe + unsafe]
+    receiver = start_rank(1)
+    for slot, env in enumerate([*cases, {"NCCL_ALLOC_P2P_NET_LL_BUFFERS": 1}]):
+        link(sender := start_rank(0, **env), receiver, slot, kinds=())
+        if slot < len(safe):
+            sender("register", slot, "gpu", 2 * MIB)
+        else:
+            sender.fails(INVALID_USAGE, "can corrupt data", "register", slot, "gpu", 2 * MIB)
 
 
 def test_switching_copies_off_refuses_new_ranks(start_daemon, configure, start_rank, pair):

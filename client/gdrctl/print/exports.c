@@ -90,6 +90,12 @@ static const char *lifetime_of(const json_object *export) {
 static void print_relay(Arena *arena, const json_object *relay) {
     if (!relay)
         return;
+    uint64_t silent_seconds = field_uint_or(relay, FIELD_SILENT_SECONDS, 0);
+    if (silent_seconds > 0) {
+        print_wrapped(
+            arena_printf(arena, RELAY_SILENCE_PROBLEM ". " RELAY_SILENCE_REMEDY, silent_seconds));
+        return;
+    }
     size_t count = field_uint_or(relay, FIELD_RANKS, 0);
     print_wrapped(
         arena_printf(arena, "The relay serves %zu rank%s of NCCL.", count, plural(count)));

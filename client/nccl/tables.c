@@ -13,16 +13,15 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-/* One of NCCL's channels moves about 20 GB/s, and each adds messages for the relay to start, which
- * slows operations of middling size. Four are the best for both. NCCL makes two for each device, as
- * long as its model of the GPU's PCIe link has room for the devices' speeds. The plugin therefore
- * shows two, with a speed that fits any link and limits nothing. Unlike NCCL_MIN_NCHANNELS, this
- * gives way to a program that asks for fewer channels. */
+/* One of NCCL's channels moves about 15 GB/s, so a fast route needs eight. NCCL makes two for each
+ * device, as long as its model of the GPU's PCIe link has room for the devices' speeds. The plugin
+ * therefore shows four, with a speed that fits any link and limits nothing. Unlike
+ * NCCL_MIN_NCHANNELS, this gives way to a program that asks for fewer channels. */
 #define SPEED_MBPS 10000
 #define MESSAGE_BYTES_MAX GIB
 
 /* NCCL takes devices with one name for one device. */
-static const char *const device_names[] = {"gdrd0", "gdrd1"};
+static const char *const device_names[] = {"gdrd0", "gdrd1", "gdrd2", "gdrd3"};
 
 /* NCCL closes a listener after accepting, and keeps the receiver. */
 typedef struct {

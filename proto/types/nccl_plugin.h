@@ -16,6 +16,8 @@
     F("NCCL_CUMEM_ENABLE", "1", "NCCL's buffers cannot be exported to the relay")                  \
     F("NCCL_PROTO", "Simple", "the plugin refuses LL and LL128, which can corrupt data")           \
     F("NCCL_BUFFSIZE", "16777216", NULL)                                                           \
-    F("NCCL_P2P_NET_CHUNKSIZE", "2097152", NULL)                                                   \
+    F("NCCL_ALGO", "Ring", NULL)                                                                   \
+    F("NCCL_THREAD_THRESHOLDS", "-2 -2 4096 -2 -2 4096", NULL)                                     \
+    F("NCCL_P2P_NET_CHUNKSIZE", "1048576", NULL)                                                   \
     F("NCCL_LOCAL_REGISTER", "0", "ranks may disagree on which buffers are registered")            \
     F("NCCL_GRAPH_REGISTER", "0", "ranks may disagree on which buffers are registered")

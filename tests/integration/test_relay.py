@@ -70,7 +70,7 @@ def test_nccl_can_tell_the_devices_apart_even_without_gdrd(start_rank, version):
     """It merges devices that have one name or GUID, and then makes too few channels."""
     lines = start_rank(0, version)("devices", 0)["log"].splitlines()[1:]
     names, guids = zip(*map(str.split, lines), strict=True)
-    assert len(set(names)) == len(set(guids)) == 2
+    assert len(set(names)) == len(set(guids)) == 4
 
 
 @pytest.mark.parametrize(("route", "path"), [("direct", "peer"), ("host", "host")])

@@ -62,6 +62,8 @@ CudaResult cuMemCreate(CudaHandle *handle, size_t size, const CudaAllocationProp
 void allocation_unref(Allocation *allocation) {
     if (--allocation->references > 0)
         return;
+    if (allocation->bytes)
+        munmap(allocation->bytes, allocation->size);
     fd_close(&allocation->fd);
     free(allocation);
 }

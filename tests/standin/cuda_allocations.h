@@ -6,6 +6,7 @@
 /* What a CudaHandle points to. */
 typedef struct {
     int fd;
+    char *bytes; /* the memfd's mapping, from the first cuMemMap on, which outlasts `fd` */
     size_t size;
     const StandinGpu *gpu;
     int handle_types;

@@ -9,7 +9,6 @@ typedef struct Mapping {
     LIST_ENTRY(Mapping) link;
     CudaAddress address;
     size_t size;
-    char *bytes; /* where the memfd is really mapped */
     Allocation *allocation;
     unsigned devices_with_access;
     bool is_read_only;
@@ -68,12 +67,16 @@ CudaResult cuMemMap(CudaAddress address, size_t size, size_t offset, CudaHandle 
         return fault;
     if (offset != 0 || size != allocation->size)
         return CUDA_NOT_SUPPORTED;
-    char *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, allocation->fd, 0);
-    Mapping *mapping = bytes == MAP_FAILED ? NULL : malloc(sizeof *mapping);
+    if (!allocation->bytes) {
+        char *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, allocation->fd, 0);
+        if (bytes == MAP_FAILED)
+            return CUDA_OUT_OF_MEMORY;
+        allocation->bytes = bytes;
+    }
+    Mapping *mapping = malloc(sizeof *mapping);
     if (!mapping)
         return CUDA_OUT_OF_MEMORY;
-    *mapping =
-        (Mapping){.address = address, .size = size, .bytes = bytes, .allocation = allocation};
+    *mapping = (Mapping){.address = address, .size = size, .allocation = allocation};
     allocation->references++;
     LIST_INSERT_HEAD(&mappings, mapping, link);
     return CUDA_OK;
@@ -87,7 +90,6 @@ CudaResult cuMemUnmap(CudaAddress address, size_t size) {
         if (mapping->address < address || mapping->address + mapping->size > address + size)
             continue;
         unmapped += mapping->size;
-        munmap(mapping->bytes, mapping->size);
         LIST_REMOVE(mapping, link);
         allocation_unref(mapping->allocation);
         free(mapping);
@@ -200,9 +202,9 @@ CudaResult standin_access(CudaDevice device, CudaAddress address, char *host, si
         const StandinGpu *owner = mapping->allocation->gpu;
         bool is_lost = owner->loses_peer_writes && owner != standin_gpu(device);
         if (host && is_write && !is_lost)
-            memcpy(mapping->bytes + offset, host + done, step);
+            memcpy(mapping->allocation->bytes + offset, host + done, step);
         else if (host && !is_write)
-            memcpy(host + done, mapping->bytes + offset, step);
+            memcpy(host + done, mapping->allocation->bytes + offset, step);
         done += step;
     }
     return CUDA_OK;

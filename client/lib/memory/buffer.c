@@ -53,9 +53,6 @@ int buffer_hold_chunk(gdrclient_buffer *buffer, HeldChunk chunk, Error *error) {
 }
 
 void buffer_drop_chunks(gdrclient_buffer *buffer) {
-    if (buffer->device != GDRCLIENT_HOST && buffer->pid == getpid())
-        FOR_EACH (chunk, buffer->chunks.items, buffer->chunks.count)
-            buffer->gpu.cuda->cuMemRelease(chunk->handle);
     free(buffer->chunks.items);
     buffer->chunks = (HeldChunks){0};
 }

@@ -26,7 +26,7 @@ typedef struct {
 /* A chunk that a buffer has mapped from its shared form. */
 typedef struct {
     size_t size;
-    CudaHandle handle; /* of GPU memory, with which a remap that fails can map the chunk again */
+    CudaHandle handle; /* of GPU memory, during a remap; otherwise 0 */
 } HeldChunk;
 
 typedef struct {
@@ -57,7 +57,7 @@ typedef struct {
                 Error *error);
     /* Maps the chunks of `staged` in place of the buffer's, and leaves both lists as they are.
      * After a failure the old chunks are mapped, or else `mapped_size` is 0. */
-    int (*replace)(gdrclient_buffer *buffer, const gdrclient_buffer *staged, Error *error);
+    int (*replace)(gdrclient_buffer *buffer, gdrclient_buffer *staged, Error *error);
     /* Unmaps the chunks, and keeps their addresses reserved. */
     int (*unmap)(gdrclient_buffer *buffer, Error *error);
     /* Frees the memory and the addresses, also of a buffer that is only half built. */
@@ -134,7 +134,7 @@ int buffer_check_access(const gdrclient_buffer *buffer, bool is_write, Error *er
 int buffer_wait_for(const gdrclient_buffer *buffer, void *stream, Error *error);
 /* Adds a chunk to the buffer's list, which on success owns its handle. */
 int buffer_hold_chunk(gdrclient_buffer *buffer, HeldChunk chunk, Error *error);
-/* Empties that list, and releases the handles. */
+/* Empties that list, which must hold no handle any more. */
 void buffer_drop_chunks(gdrclient_buffer *buffer);
 /* Copies from `host` into the buffer if `is_write`, and otherwise the other way. */
 int buffer_copy(gdrclient_buffer *buffer, size_t offset, void *host, size_t size, bool is_write,

@@ -2,8 +2,8 @@
  *
  * Allocating and importing take the same steps: get a handle, reserve addresses, map the handle,
  * and give the device access. None of them needs a CUDA context, which would cost a process half a
- * GiB of GPU memory. Only copying uses one. It pushes the device's primary context
- * and pops it again, so the caller's current context is left as it was. */
+ * GiB of GPU memory. Only copying uses one. It pushes the device's primary context and pops it
+ * again, so the caller's current context is left as it was. */
 #include <stdio.h>
 
 #include "client/core/view.h"
@@ -224,15 +224,38 @@ static int map_chunk(gdrclient_buffer *buffer, const SharedChunk *chunk, Error *
     buffer->gpu.refusal = (DriverRefusal){.result = result};
     if (result != CUDA_OK)
         return cuda_set_error(cuda, result, "import GPU memory", error);
-    int r = buffer_hold_chunk(buffer, (HeldChunk){chunk->size, handle}, error);
-    if (r < 0) {
-        cuda->cuMemRelease(handle);
-        return r;
+    HeldChunk held = {.size = chunk->size, .handle = buffer->is_staged ? handle : 0};
+    int r = buffer_hold_chunk(buffer, held, error);
+    if (r >= 0 && buffer->is_staged) {
+        buffer->mapped_size += chunk->size;
+        return 0;
     }
-    if (!buffer->is_staged)
-        return map_handle(buffer, handle, chunk->size, error);
-    buffer->mapped_size += chunk->size;
-    return 0;
+    if (r >= 0)
+        r = map_handle(buffer, handle, chunk->size, error);
+    /* The mapping keeps the memory alive without the handle, which can cost an open file. */
+    cuda->cuMemRelease(handle);
+    return r;
+}
+
+/* Gets back the handles of the mapped chunks, and returns whether it has them all. */
+static bool retain_handles(gdrclient_buffer *buffer) {
+    char *address = buffer->base;
+    FOR_EACH (chunk, buffer->chunks.items, buffer->chunks.count) {
+        CudaHandle handle = 0;
+        if (buffer->gpu.cuda->cuMemRetainAllocationHandle(&handle, address) != CUDA_OK)
+            return false;
+        chunk->handle = handle;
+        address += chunk->size;
+    }
+    return true;
+}
+
+static void release_handles(gdrclient_buffer *buffer) {
+    FOR_EACH (chunk, buffer->chunks.items, buffer->chunks.count) {
+        if (chunk->handle)
+            buffer->gpu.cuda->cuMemRelease(chunk->handle);
+        chunk->handle = 0;
+    }
 }
 
 static int unmap(gdrclient_buffer *buffer, Error *error) {
@@ -262,14 +285,16 @@ static int place_chunks(gdrclient_buffer *buffer, const HeldChunks *chunks, Erro
 }
 
 /* The driver maps only at empty addresses, so for a moment the buffer has no memory. */
-static int replace(gdrclient_buffer *buffer, const gdrclient_buffer *staged, Error *error) {
+static int replace(gdrclient_buffer *buffer, gdrclient_buffer *staged, Error *error) {
+    bool can_go_back = !buffer->is_asleep && retain_handles(buffer);
     int r = unmap(buffer, error);
-    if (r < 0)
-        return r;
-    r = place_chunks(buffer, &staged->chunks, error);
+    if (r >= 0)
+        r = place_chunks(buffer, &staged->chunks, error);
     Error unused;
-    if (r < 0 && !buffer->is_asleep)
+    if (buffer->mapped_size == 0 && can_go_back)
         (void)place_chunks(buffer, &buffer->chunks, &unused);
+    release_handles(buffer);
+    release_handles(staged);
     return r;
 }
 
@@ -314,6 +339,7 @@ static void release(gdrclient_buffer *buffer) {
         cuda->cuMemUnmap(address_of(buffer->base), buffer->mapped_size);
     if (buffer->base && !buffer->gpu.is_wrapped)
         cuda->cuMemAddressFree(address_of(buffer->base), buffer->total_size);
+    release_handles(buffer);
     if (buffer->gpu.has_handle)
         cuda->cuMemRelease(buffer->gpu.handle);
     if (atomic_load(&buffer->gpu.context))

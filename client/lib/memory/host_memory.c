@@ -85,7 +85,7 @@ static int replace_with_backup(gdrclient_buffer *buffer, const gdrclient_buffer 
     return r;
 }
 
-static int replace(gdrclient_buffer *buffer, const gdrclient_buffer *staged, Error *error) {
+static int replace(gdrclient_buffer *buffer, gdrclient_buffer *staged, Error *error) {
     void *backup = map_nothing(NULL, buffer->total_size);
     if (backup == MAP_FAILED)
         return error_set_errno(error, errno, "reserve %zu bytes of addresses", buffer->total_size);

@@ -114,8 +114,8 @@ def test_ten_thousand_exports_survive_a_crash_and_a_replacement(start_keeper, co
     need_root()
     if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 20000:
         cannot_run("it needs 20,000 open files")
-    keys = ("Exports", "Descriptors")
-    config = configure("".join(f"{key} = 40000\n{key}PerWorkload = 40000\n" for key in keys))
+    limits = {"Exports": 11000, "Descriptors": 40000}
+    config = configure("".join(f"{k} = {n}\n{k}PerWorkload = {n}\n" for k, n in limits.items()))
     keeper = start_keeper(*config)
     for uid in range(1000, 1010):
         with keeper.connect_as(uid) as connection:
@@ -123,10 +123,16 @@ def test_ten_thousand_exports_survive_a_crash_and_a_replacement(start_keeper, co
                 publish(connection, f"{number}", b"%d" % (uid * number), persistent=True)
     before = keeper.exports()
     assert len(before) == 10000
+
+    def check_exports(keeper):
+        # pytest would take many minutes to show the difference between two such lists.
+        for export, expected in zip(keeper.exports(), before, strict=True):
+            assert export == expected
+
     keeper.crash()
-    assert keeper.exports() == before
+    check_exports(keeper)
     successor = start_keeper(*config, "--replace")
-    assert successor.exports() == before
+    check_exports(successor)
     successor.crash()
     with successor.connect_as(1009) as connection:
         connection.call(BROKER + "Import", name="999")

@@ -27,6 +27,7 @@ struct Endpoint {
     Session *session;
     RelayQueue *queue; /* NULL if listening failed */
     bool is_sender;
+    bool has_logged_failure;
     uint64_t posted_count;
     Request requests[RELAY_QUEUE_DEPTH];
     uint64_t check_relay_at_ms; /* 0 unless the last test found its request pending */

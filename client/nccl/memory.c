@@ -49,11 +49,14 @@ static int find_allocation(Memory *memory, Error *error) {
     return 0;
 }
 
-/* A registered Memory retains its handle, so no later allocation can have the same one. */
+/* A registered Memory retains its handle, so no later allocation can have the same one. Host memory
+ * has none. NCCL registers one large buffer for every peer's sends and receives, and a single
+ * shadow serves them all, since each uses its own part. */
 static Memory *find_registered(const Memory *wanted) {
     Memory *memory;
     LIST_FOREACH (memory, &wanted->session->memories, entry)
-        if (wanted->handle && memory->handle == wanted->handle && memory->base == wanted->base)
+        if (memory->handle == wanted->handle && memory->base == wanted->base &&
+            memory->size == wanted->size)
             return memory;
     return NULL;
 }

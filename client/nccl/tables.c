@@ -28,13 +28,17 @@ typedef struct {
     Endpoint *endpoint;
 } Listener;
 
+static NcclResult result_of(const Error *error) {
+    if (error->code == ERROR_COPY_FAILED || error->code == ERROR_DAEMON_SILENT)
+        return NCCL_REMOTE_ERROR;
+    return error->code == ERROR_INVALID_ARGUMENT ? NCCL_INVALID_USAGE : NCCL_SYSTEM_ERROR;
+}
+
 static NcclResult to_result(int r, const Error *error) {
     if (r >= 0)
         return NCCL_SUCCESS;
     log_warning(error->message, error->remedy);
-    if (error->code == ERROR_COPY_FAILED || error->code == ERROR_DAEMON_SILENT)
-        return NCCL_REMOTE_ERROR;
-    return error->code == ERROR_INVALID_ARGUMENT ? NCCL_INVALID_USAGE : NCCL_SYSTEM_ERROR;
+    return result_of(error);
 }
 
 static NcclResult init_v8(NcclLogger *logger) {
@@ -167,6 +171,11 @@ static NcclResult test(void *request, int *is_done, int *sizes) {
     *is_done = r > 0;
     if (r > 0 && sizes)
         sizes[0] = (int)size;
+    /* Before version 2.26, NCCL goes on testing a request that has failed, in a tight loop. */
+    Endpoint *endpoint = ((Request *)request)->endpoint;
+    if (r < 0 && endpoint->has_logged_failure)
+        return result_of(&error);
+    endpoint->has_logged_failure |= r < 0;
     return to_result(r, &error);
 }
 

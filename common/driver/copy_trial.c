@@ -234,7 +234,9 @@ static CudaResult hold_trial(const Cuda *cuda, CudaDevice source, CudaDevice tar
     for (size_t i = 1; i < ARRAY_LENGTH(copy_sizes); i++)
         if (beside[i] + alone[worst] > beside[worst] + alone[i])
             worst = i;
-    bool has_stalled = ran_out || beside[worst] > alone[worst] + STALL_US;
+    /* A rank's own kernels may have delayed the copies that were timed alone, so the smallest must
+     * also be quick in itself. */
+    bool has_stalled = ran_out || beside[worst] > alone[worst] + STALL_US || beside[0] > STALL_US;
     *trial = (CopyTrial){.verdict = has_stalled ? COPY_TRIAL_STALLED : COPY_TRIAL_PASSED,
                          .size = copy_sizes[worst],
                          .alone_us = alone[worst],

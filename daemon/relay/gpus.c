@@ -78,9 +78,12 @@ int gpu_add_rank(Gpu *gpu, Error *error) {
     return 0;
 }
 
-void gpu_remove_rank(Gpu *gpu) {
+void gpus_remove_rank(Gpus *gpus, Gpu *gpu) {
     if (--gpu->rank_count > 0)
         return;
+    /* A trial can fail because this job has filled the GPU, which should not bind the next job. */
+    FOR_EACH (other, gpus->items, gpus->worker.gpu_count)
+        gpu->tried[other->device] = other->tried[gpu->device] = (Route){0};
     engine_stop(MOVE(gpu->engine));
     gpu->worker->cuda.cuCtxSetCurrent(NULL);
     gpu->worker->cuda.cuDevicePrimaryCtxRelease_v2(gpu->device);

@@ -2,8 +2,8 @@
  *
  * The relay sees all of the node's GPUs, but has a context and an engine only on those that ranks
  * are using. The first link from one GPU to another holds a trial (common/driver/copy_trial.h),
- * whose outcome lasts as long as the relay. An operator who chooses direct copies overrules the
- * trial's timing, but not its check that the bytes arrive. */
+ * whose outcome lasts while both GPUs have ranks. An operator who chooses direct copies overrules
+ * the trial's timing, but not its check that the bytes arrive. */
 #pragma once
 
 #include "common/driver/copy_trial.h"
@@ -41,7 +41,7 @@ void gpus_write_routes(const Gpus *gpus, Writer *writer);
 
 /* The first rank starts the GPU's engine, and the last stops it. */
 int gpu_add_rank(Gpu *gpu, Error *error);
-void gpu_remove_rank(Gpu *gpu);
+void gpus_remove_rank(Gpus *gpus, Gpu *gpu);
 /* `choice` is a RouteChoice of formats/relay.varlink. */
 int gpu_choose_route(Gpu *from, const Gpu *to, const char *choice, const Route **ret, Error *error);
 /* Returns "device", "peer" or "host". */

@@ -77,7 +77,7 @@ static void stop(Rank *rank) {
         munmap(MOVE(rank->queues), RELAY_QUEUES_BYTES);
     if (rank->gpu) {
         engine_forget_doorbell(rank->gpu->engine, rank->doorbell);
-        gpu_remove_rank(MOVE(rank->gpu));
+        gpus_remove_rank(&rank->relay->gpus, MOVE(rank->gpu));
     }
     fd_close(&rank->doorbell);
 }

@@ -15,6 +15,7 @@
     F("NCCL_NET_GDR_LEVEL", "SYS", "NCCL gives the plugin host memory, which is slow")             \
     F("NCCL_CUMEM_ENABLE", "1", "NCCL's buffers cannot be exported to the relay")                  \
     F("NCCL_PROTO", "Simple", "the plugin refuses LL and LL128, which can corrupt data")           \
+    F("NCCL_NCHANNELS_PER_NET_PEER", "4", "ranks must agree on it, or send and receive hang")      \
     F("NCCL_BUFFSIZE", "16777216", NULL)                                                           \
     F("NCCL_ALGO", "Ring", NULL)                                                                   \
     F("NCCL_THREAD_THRESHOLDS", "-2 -2 4096 -2 -2 4096", NULL)                                     \

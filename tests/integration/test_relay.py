@@ -118,6 +118,18 @@ def test_buffers_in_host_memory_work_and_are_remarked_on(daemon, pair):
         stream(*pair, count=10, sizes=SIZES, slot=slot)
 
 
+def test_connections_that_share_a_host_buffer_share_its_shadow(daemon, pair):
+    link(*pair, kinds=("host", "host"))
+    link(*pair, 1, kinds=())
+    for rank in pair:
+        rank("register", 1, "of", 0)
+    maps = Path(f"/proc/{relay_of(daemon)['pid']}/maps").read_text()
+    assert maps.count("gdrd-nccl-shadow") == 2
+    for rank in pair:
+        rank("deregister", 0)
+    stream(*pair, slot=1)
+
+
 @pytest.mark.parametrize(
     ("traits", "receiver", "path", "reason"),
     [
@@ -155,10 +167,26 @@ def test_the_guide_lists_every_variable():
     assert [name for name, value in settings.items() if f"`{name}={value}`" not in guide] == []
 
 
-def test_a_trial_that_cannot_be_held_says_so(driver, daemon, pair):
+def test_a_trial_that_cannot_be_held_says_so_and_binds_no_later_job(
+    driver, daemon, pair, start_rank
+):
     driver.faults.write_text("cuCtxCreate 2")
     assert "through host memory, because the trial failed" in link(*pair)
     stream(*pair)
+    driver.faults.unlink()
+    pair[1].kill()
+    eventually(lambda: relay_of(daemon)["ranks"] == 1, "the relay has seen the death")
+    assert "by peer copies" in link(pair[0], start_rank(1), 1)
+
+
+def test_a_request_that_has_failed_is_logged_once(daemon, pair):
+    link(*pair)
+    pair[0]("post", 0, 0, 8)
+    pair[1].kill()
+    pair[0].fails(REMOTE_ERROR, "process has ended", "await", 0)
+    pair[0].send("test", 0)
+    reply = pair[0].receive()
+    assert (reply["result"], reply["log"]) == (REMOTE_ERROR, "")
 
 
 @pytest.mark.parametrize(

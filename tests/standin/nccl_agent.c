@@ -124,6 +124,7 @@ static int run_register(Slot *slot, char **words) {
         const Slot *other = &slots[slot->size % SLOTS_MAX];
         slot->buffer = other->buffer;
         slot->size = other->size;
+        slot->is_host = other->is_host;
     } else if (slot->is_host) {
         slot->buffer = malloc(slot->size);
     } else {

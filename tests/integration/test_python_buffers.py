@@ -27,11 +27,11 @@ def test_the_manual_s_example(daemon):
     run_python(example, daemon.env)
 
 
-# Python 3.12 gets the buffer protocol in another way, and PyTorch's Python may be the newer one.
+# Python 3.12 has changed the buffer protocol, and PyTorch's Python may be the newer one.
 @pytest.mark.parametrize("run", [run_python, run_torch])
 def test_a_host_buffer_acts_like_bytes(daemon, run):
     script = """
-import ctypes, gc, io, sys, numpy
+import ctypes, gc, io, numpy
 view = memoryview(own)
 assert (view.format, view[0], view.tolist()) == ("B", 97, list(b"abcd"))
 view[0], own[1], own[2:] = 65, 66, b"CD"
@@ -44,7 +44,6 @@ assert memoryview(client.alloc(0, gdrclient.HOST)).tolist() == []
 assert closed.is_read_only and not own.is_read_only
 assert [(e.read_only, e.layout) for e in client.exports()] == [(True, "four")]
 assert failure(closed.__setitem__, 0, 1).code == failure(closed.write, b"x").code == "read-only"
-assert memoryview(closed).readonly == (sys.version_info >= (3, 12))
 assert not numpy.from_dlpack(closed).flags.writeable
 
 kept = memoryview(client.attach("closed"))
@@ -55,6 +54,16 @@ assert closed.is_asleep and "asleep" in failure(closed.__getitem__, 0).message
 assert failure(client.publish, "odd", own, layout="a\\nb").code == "invalid-argument"
 """
     run(SETUP + script, daemon.env)
+
+
+def test_a_tensor_from_the_buffer_protocol_keeps_the_mapping(daemon):
+    script = """
+import gc, torch
+tensor = torch.frombuffer(client.attach("closed"), dtype=torch.uint8)
+gc.collect()
+assert tensor[0] == 97
+"""
+    run_torch(SETUP + script, daemon.env)
 
 
 def test_torch_views_read_only_memory(daemon):

@@ -607,3 +607,48 @@ def test_the_recipes_for_updates_run_as_written(start_ranks, start):
     on_all(start_ranks(2, RECIPE_PARTS + shard + send_shards), "None")
     workers = start_ranks(2, RECIPE_PARTS + receive_shards)
     assert on_all(workers, "generate(model, 0, 7), receiver.step") == [[None, 7]] * 2
+
+
+INTERRUPT = """
+def interrupt(call, owner, method, applies=lambda *_: True):
+    '''Calls `call`, within which Ctrl-C comes in place of the method.'''
+    original = getattr(owner, method)
+
+    def interrupted(*arguments):
+        if applies(*arguments):
+            setattr(owner, method, original)
+            raise KeyboardInterrupt
+        return original(*arguments)
+
+    setattr(owner, method, interrupted)
+    try:
+        call()
+    except KeyboardInterrupt:
+        return
+    raise AssertionError("nothing was interrupted")
+"""
+
+
+def test_an_interrupted_update_does_not_hold_up_the_sender(daemon):
+    script = """
+sender = WeightSender("w", in_place=True)
+sender.send(weights(1), 1)
+receiver = WeightReceiver("w", into=(own := weights(0)))
+sender.send(weights(2), 2)
+interrupt(receiver.update, receiver, "_share", lambda failure: failure is None)
+sender.send(weights(3), 3, timeout=10)
+assert receiver.update() and own["w"].mean() == 3
+"""
+    run_torch(START + INTERRUPT + script, daemon.env)
+
+
+def test_workers_pause_again_for_a_sender_that_was_interrupted(daemon):
+    script = """
+sender = WeightSender("w", in_place=True)
+sender.send(weights(1), 1)
+receiver = WeightReceiver("w")
+interrupt(lambda: sender.send(weights(2), 2), sender._slots, "_withdraw")
+threading.Thread(target=lambda: sender.send(weights(3), 3, timeout=10)).start()
+assert receiver.update(timeout=10) and held(receiver) == [3, 3]
+"""
+    run_torch(START + INTERRUPT + script, daemon.env)

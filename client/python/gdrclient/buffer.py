@@ -289,8 +289,9 @@ class _Byte(ctypes.Union):
 class _HostBuffer(Buffer):
     """A Buffer that can be indexed, and that has the buffer protocol.
 
-    Before Python 3.12, a class can get that protocol only by inheriting it, here from a ctypes
-    array. The length of such an array is part of its class, so each size gets its own subclass.
+    It inherits that protocol from a ctypes array. The length of such an array is part of its class,
+    so each size gets its own subclass. Python 3.12's __buffer__() could mark the memory read-only,
+    but torch.frombuffer() does not keep such an object alive, and would read unmapped memory.
     """
 
     def _bytes(self, is_write: bool = False) -> Any:
@@ -315,19 +316,12 @@ class _HostBuffer(Buffer):
     def __iter__(self) -> Iterator[int]:
         yield from self._bytes()
 
-    def __buffer__(self, flags: int) -> memoryview:
-        """From 3.12 on Python asks this instead of the array, which is always writable."""
-        array = self._bytes()
-        array.owner = self
-        memory = memoryview(array).cast("B") if self.size else memoryview(bytearray())
-        return memory.toreadonly() if self.is_read_only else memory
-
 
 @functools.lru_cache(maxsize=16)
 def _host_buffer_class(size: int) -> Any:
     metaclass: Any = type(ctypes.Array)
     members = {"_type_": _Byte, "_length_": size, "__hash__": object.__hash__}
-    for name in ("__getitem__", "__setitem__", "__buffer__"):
+    for name in ("__getitem__", "__setitem__"):
         members[name] = getattr(_HostBuffer, name)
     return metaclass("Buffer", (ctypes.Array, _HostBuffer), members)
 

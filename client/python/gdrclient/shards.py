@@ -75,19 +75,19 @@ def _watch(client: Client, prefix: str, countdown: Countdown) -> Iterator[list[E
 
 def follow(client: Client, prefix: str, countdown: Countdown) -> Iterator[list[Export]]:
     """Give at least the exports under the prefix: now, and after each change until time is up."""
+    # A watch takes a connection of its own, which most calls can do without.
+    yield client.exports(deadline=client._deadline_of_wait(countdown.left()))
     try:
-        if "gdrclient_watch_open" in functions():
+        if not countdown.is_over() and "gdrclient_watch_open" in functions():
             yield from _watch(client, prefix, countdown)
             return
     except Error as error:
         if error.code != "unknown-method":
             raise
     # The library or the daemon is of release 0.1.0, which can only be asked again and again.
-    while True:
-        yield client.exports(deadline=client._deadline_of_wait(countdown.left()))
-        if countdown.is_over():
-            return
+    while not countdown.is_over():
         time.sleep(_POLL_SECONDS)
+        yield client.exports(deadline=client._deadline_of_wait(countdown.left()))
 
 
 def _incomplete_error(

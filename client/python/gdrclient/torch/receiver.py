@@ -194,19 +194,25 @@ class WeightReceiver:
 
     def _take(self, run: runs.Run, update: runs.Update, stream: Any) -> tuple[bool, bool]:
         """Return whether this member could map the update, and whether all now have it."""
-        failure = None
+        failure, has_mapped = None, False
         try:
-            self._holder.map(run, update, stream)
-        except Error as error:
-            failure = error
-        failures = [error for error in self._share(failure) if error is not None]
+            try:
+                self._holder.map(run, update, stream)
+                has_mapped = True
+            except Error as error:
+                failure = error
+            failures = [error for error in self._share(failure) if error is not None]
+        except BaseException:
+            # After Ctrl-C or a failure of the group, a hold that stayed would block the sender.
+            self._holder.abort(has_mapped, stream)
+            raise
         if not failures:
             self._holder.commit(stream)
             self._update, self._pause = update, None
             return True, True
-        self._holder.abort(has_mapped=failure is None, stream=stream)
+        self._holder.abort(has_mapped, stream)
         _raise_first([error for error in failures if error.code not in GONE])
-        return failure is None, False
+        return has_mapped, False
 
 
 class _Listing:

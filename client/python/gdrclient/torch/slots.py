@@ -65,6 +65,7 @@ class Slots:
         self._marker = client.alloc(1, HOST)
         self._lease = runs.lease_name(name, run_id, is_in_place, rank, count)
         self._lease_generation = 0
+        self._has_given_up = False
         self._progress = runs.progress_name(name, run_id, rank, count)
         self._latest = runs.Update(run_id, 0, -1)
         self._slots: list[_Slot] = []  # the next to be written comes first
@@ -84,6 +85,10 @@ class Slots:
         """Return copies that no receiver has, and that none will take before publish()."""
         is_full = len(self._slots) == (1 if self._is_in_place else 2)
         was_listed = False
+        # Receivers pause only for a run that has its lease.
+        if self._has_given_up and not self._is_published(self._lease):
+            self._take_lease()
+        self._has_given_up = False
         if is_full and self._slots[0].update is not None:
             if self._count > 1 and self._is_in_place:
                 self._let_ranks_finish(self._slots[0].update, countdown)
@@ -122,6 +127,7 @@ class Slots:
     def give_up(self) -> None:
         """End the pause of receivers that would otherwise wait for a write that is not coming."""
         if self._is_in_place and not any(slot.is_offered for slot in self._slots):
+            self._has_given_up = True
             with contextlib.suppress(Error):
                 self._withdraw(self._lease)
 

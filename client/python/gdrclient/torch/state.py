@@ -8,7 +8,6 @@ torch.save() and copy.deepcopy() would take the whole buffer along with any one 
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import errno
 import weakref
 from collections import OrderedDict
@@ -163,10 +162,7 @@ def storage_of(buffer: Buffer) -> torch.UntypedStorage:
         vars(storage).update(buffer=buffer)
         return storage
     if buffer.device == HOST:
-        # From Python 3.12 on, frombuffer() does not keep alive an object that has __buffer__().
-        memory: Any = (ctypes.c_ubyte * buffer.size).from_address(buffer.address)
-        memory.buffer = buffer
-        return torch.frombuffer(memory, dtype=torch.uint8).untyped_storage()
+        return torch.frombuffer(buffer, dtype=torch.uint8).untyped_storage()
     return torch.as_tensor(buffer, device=f"cuda:{buffer.device}").untyped_storage()
 
 

@@ -5,6 +5,7 @@ import itertools
 import select
 import signal
 
+from bench.fairness import check_requests
 from support import eventually, need_root
 from support.varlink import encode, publish
 
@@ -117,16 +118,15 @@ def test_a_reply_that_is_held_back_arrives_whole_and_in_order(start_daemon, node
     daemon = start_daemon("--root", node.save())
     other, greedy = (cleanup.enter_context(daemon.connect_as(uid)) for uid in (2000, 2001))
     publish(greedy, "x")
+    # gdrd's work must outweigh this test's own, or a busy machine would never reach the pace.
+    checks = itertools.cycle(check_requests(other.call(NODE + "GetTopology"), 160, 4, 4))
 
     def is_paced():
         other.call(BROKER + "List")
-        for _ in range(20):
-            greedy.send(encode(NODE + "Check", view={}, environment={"X": f"{next(serial)}"}))
-            greedy.send(encode(BROKER + "Import", name="x"))
-        for _ in range(20):
+        for _ in range(5):
+            greedy.send(next(checks) + encode(BROKER + "Import", name="x"))
             assert "findings" in greedy.receive()["parameters"]
             assert greedy.receive()["parameters"]["export"]["name"] == "x"
         return daemon.metric("paced_replies_total") > 0
 
-    serial = itertools.count()
     eventually(is_paced, "a reply is held back")

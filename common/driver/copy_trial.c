@@ -14,6 +14,9 @@
 #define STALL_US 1000
 /* This lets the GPU go back to the spinning kernel between two copies. */
 #define PAUSE_US 100
+/* A busy host can delay all of one round's copies, so a stall counts only if it lasts. */
+#define ROUNDS 4
+#define ROUND_PAUSE_US 30000
 
 static const size_t copy_sizes[] = {256, 32 * KIB, LARGEST_COPY_BYTES};
 
@@ -181,17 +184,40 @@ static CudaResult holds_only(const Side *side, uint8_t content, bool *ret) {
     return CUDA_OK;
 }
 
-/* The kernels run out only if the copies were very slow, and then the later timings mean nothing.
- */
-static CudaResult time_beside_kernels(Side *from, Side *to, uint64_t *times_us, bool *ret_ran_out) {
+static void judge(const uint64_t *alone, const uint64_t *beside, CopyTrial *trial) {
+    size_t worst = 0;
+    for (size_t i = 1; i < ARRAY_LENGTH(copy_sizes); i++)
+        if (beside[i] + alone[worst] > beside[worst] + alone[i])
+            worst = i;
+    /* A rank's own kernels may have delayed the copies that were timed alone, so the smallest must
+     * also be quick in itself. */
+    bool has_stalled = beside[worst] > alone[worst] + STALL_US || beside[0] > STALL_US;
+    *trial = (CopyTrial){.verdict = has_stalled ? COPY_TRIAL_STALLED : COPY_TRIAL_PASSED,
+                         .size = copy_sizes[worst],
+                         .alone_us = alone[worst],
+                         .beside_kernel_us = beside[worst]};
+}
+
+static CudaResult time_beside_kernels(Side *from, Side *to, const uint64_t *alone,
+                                      CopyTrial *trial) {
     Side *sides[] = {from, to};
     size_t count = from->device == to->device ? 1 : 2;
     FOR_EACH (side, sides, count)
         CUDA_TRY(prepare_to_spin(*side));
     FOR_EACH (side, sides, count)
         CUDA_TRY(start_spinning(*side));
-    CUDA_TRY(time_copies(from, to, times_us));
-    *ret_ran_out = from->flags->state != STATE_SPINNING;
+    for (unsigned round = 1;; round++) {
+        uint64_t beside[ARRAY_LENGTH(copy_sizes)];
+        CUDA_TRY(time_copies(from, to, beside));
+        judge(alone, beside, trial);
+        if (trial->verdict == COPY_TRIAL_PASSED || round == ROUNDS)
+            break;
+        usleep(ROUND_PAUSE_US);
+    }
+    /* The kernels run out only if the copies were very slow, and later timings then mean nothing.
+     */
+    if (from->flags->state != STATE_SPINNING)
+        trial->verdict = COPY_TRIAL_STALLED;
     /* Freeing in one context may wait for the kernel in the other. */
     FOR_EACH (side, sides, count)
         (*side)->flags->must_stop = 1;
@@ -220,28 +246,13 @@ static CudaResult hold_trial(const Cuda *cuda, CudaDevice source, CudaDevice tar
         return CUDA_OK;
 
     uint64_t alone[ARRAY_LENGTH(copy_sizes)];
-    uint64_t beside[ARRAY_LENGTH(copy_sizes)];
     bool has_arrived = false;
-    bool ran_out = false;
     CUDA_TRY(time_copies(&from, &to, alone));
     CUDA_TRY(holds_only(&to, NEW_CONTENT, &has_arrived));
     trial->verdict = has_arrived ? COPY_TRIAL_PASSED : COPY_TRIAL_LOST_DATA;
     if (!has_arrived || !is_timed)
         return CUDA_OK;
-    CUDA_TRY(time_beside_kernels(&from, &to, beside, &ran_out));
-
-    size_t worst = 0;
-    for (size_t i = 1; i < ARRAY_LENGTH(copy_sizes); i++)
-        if (beside[i] + alone[worst] > beside[worst] + alone[i])
-            worst = i;
-    /* A rank's own kernels may have delayed the copies that were timed alone, so the smallest must
-     * also be quick in itself. */
-    bool has_stalled = ran_out || beside[worst] > alone[worst] + STALL_US || beside[0] > STALL_US;
-    *trial = (CopyTrial){.verdict = has_stalled ? COPY_TRIAL_STALLED : COPY_TRIAL_PASSED,
-                         .size = copy_sizes[worst],
-                         .alone_us = alone[worst],
-                         .beside_kernel_us = beside[worst]};
-    return CUDA_OK;
+    return time_beside_kernels(&from, &to, alone, trial);
 }
 
 static void write_finding(CopyTrial *trial, bool is_timed) {

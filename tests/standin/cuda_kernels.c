@@ -5,7 +5,7 @@
 #include "common/clock.h"
 #include "tests/standin/cuda_streams.h"
 
-#define TIME_SLICE_US 20000
+#define TIME_SLICE_US 5000
 
 typedef struct {
     _Atomic uint32_t *flags;

@@ -144,8 +144,17 @@ static bool is_table_mapped(const Reader *reader) {
     return fcntl(reader->table_fd, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
 }
 
+/* A later process with the same pid only makes the reader last longer. */
+static bool has_process_ended(const Reader *reader) {
+    pid_t pid = reader->holder.actor.pid;
+    if (pid == 0)
+        return false;
+    AUTO_CLOSE int pidfd = process_open(pid);
+    return pidfd < 0 ? errno == ESRCH : pidfd_has_ended(pidfd);
+}
+
 static void test_lock(Reader *reader) {
-    if (!is_table_mapped(reader)) {
+    if (!is_table_mapped(reader) || has_process_ended(reader)) {
         remove_reader(reader);
         return;
     }

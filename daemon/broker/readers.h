@@ -15,7 +15,9 @@
  *
  * The end of a lock gives no event, but the socket hangs up at about the same moment, and gdrd then
  * tests the lock. It tests again, ever more rarely, if the lock is still there. That is so for an
- * instant while a process ends, and for good if a program has closed all its descriptors.
+ * instant while a process ends, and for good if a program has closed all its descriptors. NVIDIA's
+ * driver also keeps a dead process's address space for as long as a child has the driver's
+ * descriptors, so each test looks at the process too, if gdrd can see it.
  *
  * An import that comes without a slot leaves a gap in what gdrd knows (store/reader_ledger.h). */
 #pragma once

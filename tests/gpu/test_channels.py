@@ -148,7 +148,7 @@ def test_a_child_does_not_keep_its_dead_parent_s_end_alive(start_pair, device, v
     pass_messages(*ends, 5)
     os.kill(ends[victim].process.pid, signal.SIGKILL)
     ends[victim].process.wait()
-    ends[1 - victim].fails("peer-lost", ("consume", "produce")[victim], 9, timeout=-1)
+    ends[1 - victim].fails("peer-lost", ("consume", "produce")[victim], 9, timeout=20000)
 
 
 def cpu_seconds(agent):

@@ -1,5 +1,8 @@
 """Readers of GPU memory, whose processes take the driver a while to tear down."""
 
+import os
+import signal
+
 from support import MIB
 from support.varlink import encode
 
@@ -26,3 +29,14 @@ def test_readers_are_known_through_a_crash_until_they_leave(start_keeper, start_
         connection.send(encode(AWAIT, wait=True, **wanted))
         dying.kill()
         assert connection.receive() == {"parameters": {}}
+
+
+def test_a_child_does_not_keep_its_dead_parent_a_reader(daemon, start_agent):
+    publisher, reader = start_agent(), start_agent()
+    generation = publisher.share("weights", 0, MIB)["generation"]
+    reader("import", 0, "weights", 0)
+    reader("fork_idler")
+    os.kill(reader.process.pid, signal.SIGKILL)
+    reader.process.wait()
+    with daemon.connect() as connection:
+        connection.call(AWAIT, name="weights", generation=generation, wait=True, timeout_ms=20000)

@@ -4,8 +4,10 @@
  * notices one that is torn, stale or out of order. On a GPU, messages take turns on two streams,
  * and each is handed over while its copy is still queued. */
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/syscall.h>
 
 #include "common/driver/cuda_driver.h"
 #include "tests/support/agent.h"
@@ -156,8 +158,26 @@ int run_hold_stream(void) {
     return 0;
 }
 
-/* fork_idler: leaves a child that keeps all it has inherited, until the test closes its input. */
+/* This shares the agent's memory, and so uses nothing but system calls. */
+__attribute__((no_sanitize("address", "thread", "undefined"))) static int
+keep_memory(void *unused) {
+    (void)unused;
+    for (int fd = STDOUT_FILENO; fd < 1024; fd++)
+        syscall(SYS_close, fd);
+    struct pollfd input;
+    input.fd = STDIN_FILENO;
+    input.events = 0;
+    syscall(SYS_ppoll, &input, 1, NULL, NULL, 0);
+    return 0;
+}
+
+/* fork_idler: leaves a child that keeps all it has inherited, until the test closes its input. With
+ * the real driver, such a child also keeps its dead parent's address space. A second process does
+ * that here, whichever the driver. */
 int run_fork_idler(void) {
+    static _Alignas(16) char stack[64 * KIB];
+    if (clone(keep_memory, stack + sizeof stack, CLONE_VM | SIGCHLD, NULL) < 0)
+        return -errno;
     pid_t child = fork();
     if (child == 0) {
         poll(&(struct pollfd){.fd = STDIN_FILENO}, 1, -1);

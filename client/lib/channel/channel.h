@@ -17,6 +17,7 @@
 
 #include <stdalign.h>
 
+#include "client/lib/channel/lifeline.h"
 #include "client/lib/channel/stream_marks.h"
 #include "client/lib/options.h"
 
@@ -73,7 +74,7 @@ struct gdrclient_channel {
     ChannelHeader *header;
     int header_fd;
     FileIdentity header_identity;
-    void *lifeline;
+    Lifeline *lifeline;
     StreamMarks *marks; /* NULL for slots in host memory */
     unsigned spin_us;
 

@@ -3,10 +3,19 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <sys/mman.h>
+#include <sys/queue.h>
 
-/* This holds up another thread's fork() for the moment in which a lifeline has a descriptor. */
+#include "client/core/connection.h"
+
+struct Lifeline {
+    int fd; /* -1 in a child */
+    FileIdentity identity;
+    LIST_ENTRY(Lifeline) link;
+};
+
+/* fork() takes this, so that a child knows every descriptor that it has to close. */
 static pthread_mutex_t fork_mutex = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, Lifeline) lifelines;
 
 static void hold_forks(void) {
     pthread_mutex_lock(&fork_mutex);
@@ -16,15 +25,29 @@ static void allow_forks(void) {
     pthread_mutex_unlock(&fork_mutex);
 }
 
+/* The program may have closed the descriptor, and used its number for something else. */
+static void close_descriptor(Lifeline *lifeline) {
+    if (fd_has_identity(lifeline->fd, lifeline->identity))
+        close(lifeline->fd);
+    lifeline->fd = -1;
+}
+
+static void leave_lifelines_to_parent(void) {
+    Lifeline *lifeline;
+    LIST_FOREACH (lifeline, &lifelines, link)
+        close_descriptor(lifeline);
+    allow_forks();
+}
+
 __attribute__((constructor)) static void watch_forks(void) {
-    pthread_atfork(hold_forks, allow_forks, allow_forks);
+    pthread_atfork(hold_forks, allow_forks, leave_lifelines_to_parent);
 }
 
 static struct flock lock_of(unsigned number) {
     return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = number, .l_len = 1};
 }
 
-static int take(int memfd, unsigned number, void **ret, Error *error) {
+static int take(int memfd, unsigned number, Lifeline **ret, Error *error) {
     char path[48];
     snprintf(path, sizeof path, "/proc/thread-self/fd/%d", memfd);
     AUTO_CLOSE int fd = open(path, O_RDWR | O_CLOEXEC);
@@ -42,28 +65,30 @@ static int take(int memfd, unsigned number, void **ret, Error *error) {
                              "the lock is held already");
         return error_set_errno(error, errno, "lock the channel's memory");
     }
-    void *mapping = mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0);
-    if (mapping == MAP_FAILED)
-        return error_set_errno(error, errno, "map the channel's memory");
-    if (madvise(mapping, 1, MADV_DONTFORK) < 0) {
-        error_format_errno(error, errno, "keep the channel's lock from child processes");
-        lifeline_drop(mapping);
-        return error_result(error);
-    }
-    *ret = mapping;
+    AUTO_FREE Lifeline *lifeline = malloc(sizeof *lifeline);
+    if (!lifeline || file_identity_read(fd, &lifeline->identity) < 0)
+        return error_set_no_memory(error);
+    lifeline->fd = fd_move(&fd);
+    LIST_INSERT_HEAD(&lifelines, lifeline, link);
+    *ret = MOVE(lifeline);
     return 0;
 }
 
-int lifeline_take(int memfd, unsigned number, void **ret, Error *error) {
+int lifeline_take(int memfd, unsigned number, Lifeline **ret, Error *error) {
     hold_forks();
     int r = take(memfd, number, ret, error);
     allow_forks();
     return r;
 }
 
-void lifeline_drop(void *lifeline) {
-    if (lifeline)
-        munmap(lifeline, 1);
+void lifeline_free(Lifeline *lifeline) {
+    if (!lifeline)
+        return;
+    hold_forks();
+    LIST_REMOVE(lifeline, link);
+    close_descriptor(lifeline);
+    allow_forks();
+    free(lifeline);
 }
 
 int lifeline_is_held(int memfd, unsigned number, Error *error) {

@@ -415,7 +415,7 @@ static void leave(gdrclient_channel *channel) {
         (void)stream_marks_wait(channel->marks, &ignored);
     if (channel->state == END_OPEN)
         peer_tell_state(channel, END_ABANDONED);
-    lifeline_drop(channel->lifeline);
+    lifeline_free(MOVE(channel->lifeline));
     if (channel->role == ROLE_PRODUCER)
         withdraw_both(channel);
     stream_marks_free(channel->marks);
@@ -426,6 +426,7 @@ void gdrclient_channel_free(gdrclient_channel *channel) {
         return;
     if (channel->pid == getpid())
         leave(channel);
+    lifeline_free(channel->lifeline);
     gdrclient_release(channel->header_buffer);
     if (channel->header_fd >= 0 && fd_has_identity(channel->header_fd, channel->header_identity))
         fd_close(&channel->header_fd);

@@ -100,7 +100,6 @@ enum {
     CUDA_POINTER_RANGE_START = 11,
     CUDA_POINTER_HANDLE_TYPES = 14,
     CUDA_POINTER_RDMA_CAPABLE = 15,
-    CUDA_POINTER_ACCESS_FLAGS = 16,
     CUDA_POINTER_MAPPING_SIZE = 18,
     CUDA_POINTER_MAPPING_BASE = 19,
 };
@@ -237,6 +236,8 @@ typedef struct {
     F(cuMemMap, (CudaAddress address, size_t size, size_t offset, CudaHandle handle,               \
                  unsigned long long flags))                                                        \
     F(cuMemUnmap, (CudaAddress address, size_t size))                                              \
+    F(cuMemGetAccess,                                                                              \
+      (unsigned long long *flags, const CudaLocation *location, CudaAddress address))              \
     F(cuMemSetAccess, (CudaAddress address, size_t size, const CudaAccess *access, size_t count))
 
 /* An older driver lacks these functions, so callers must test their pointers for NULL. */

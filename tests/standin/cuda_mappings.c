@@ -123,6 +123,17 @@ CudaResult cuMemSetAccess(CudaAddress address, size_t size, const CudaAccess *ac
     return CUDA_OK;
 }
 
+CudaResult cuMemGetAccess(unsigned long long *flags, const CudaLocation *location,
+                          CudaAddress address) {
+    HOLD_LOCK;
+    const Mapping *mapping = find_mapping(address);
+    if (!mapping || mapping->allocation->is_legacy)
+        return CUDA_INVALID_VALUE;
+    unsigned granted = mapping->is_read_only ? CUDA_ACCESS_READ : CUDA_ACCESS_READ_WRITE;
+    *flags = mapping->devices_with_access & (1U << location->id) ? granted : 0;
+    return CUDA_OK;
+}
+
 CudaResult cuPointerGetAttribute(void *value, int attribute, CudaAddress address) {
     HOLD_LOCK;
     const Mapping *mapping = find_mapping(address);
@@ -140,8 +151,6 @@ CudaResult cuPointerGetAttribute(void *value, int attribute, CudaAddress address
         *(int *)value = standin_ordinal(mapping->allocation->gpu);
     else if (attribute == CUDA_POINTER_HANDLE_TYPES)
         *(uint64_t *)value = (uint64_t)mapping->allocation->handle_types;
-    else if (attribute == CUDA_POINTER_ACCESS_FLAGS)
-        *(int *)value = mapping->is_read_only ? CUDA_ACCESS_READ : CUDA_ACCESS_READ_WRITE;
     else if (attribute == CUDA_POINTER_BUFFER_ID)
         *(unsigned long long *)value = mapping->allocation->buffer_id;
     else if (attribute == CUDA_POINTER_MAPPING_BASE ||

@@ -202,18 +202,26 @@ static void note_failure(Text *causes, Text *remedies, const char *method, const
     text_append(remedies, error->remedy);
 }
 
-/* `method` comes in as the caller's choice, and on success tells which one worked. */
 /* A NIC does not go through the GPU's page tables, so it could write what the mapping forbids. For
- * host memory the kernel makes this check. */
+ * host memory the kernel makes this check. The pointer's own attribute would answer only for the
+ * current context, so every device is asked. Memory from cudaMalloc() gives no answer. */
 static bool would_write_read_only(const Registration *registration) {
+    const Cuda *cuda = registration->cuda;
     int writes = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
-    int allowed = 0;
-    return (registration->access & writes) &&
-           registration->cuda->cuPointerGetAttribute(&allowed, CUDA_POINTER_ACCESS_FLAGS,
-                                                     (uintptr_t)registration->address) == CUDA_OK &&
-           allowed == CUDA_ACCESS_READ;
+    int count = 0;
+    if (!(registration->access & writes) || cuda->cuDeviceGetCount(&count) != CUDA_OK)
+        return false;
+    unsigned long long allowed = 0;
+    for (int device = 0; device < count; device++) {
+        CudaLocation location = {CUDA_LOCATION_DEVICE, device};
+        unsigned long long flags = 0;
+        if (cuda->cuMemGetAccess(&flags, &location, (uintptr_t)registration->address) == CUDA_OK)
+            allowed |= flags;
+    }
+    return allowed == CUDA_ACCESS_READ;
 }
 
+/* `method` comes in as the caller's choice, and on success tells which one worked. */
 static int register_gpu(Registration *registration, gdrclient_method *method, Error *error) {
     if (would_write_read_only(registration))
         return error_set(error, ERROR_CANNOT_REGISTER, READ_ONLY_REMEDY, "the range is read-only");

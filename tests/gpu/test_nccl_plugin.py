@@ -36,7 +36,7 @@ def check_route(daemon, job, *paths):
     """Checks that gdrd and NCCL's log agree on the route, and returns the reason for it."""
     route = relay_of(daemon)["routes"][0]
     assert route["path"] in paths, route
-    for text in PHRASES[route["path"]], "via NET/gdrd/0/GDRDMA", " 4 coll channels":
+    for text in PHRASES[route["path"]], "via NET/gdrd/0/GDRDMA", " 8 coll channels":
         assert text in job.log()
     return route["reason"]
 

@@ -28,3 +28,11 @@ static inline bool fd_has_identity(int fd, FileIdentity identity) {
     return file_identity_read(fd, &found) == 0 && found.device == identity.device &&
            found.inode == identity.inode;
 }
+
+/* Closes `*fd` unless the program has closed it already, and may have reused its number. Either
+ * way it leaves -1. */
+static inline void fd_close_if_same(int *fd, FileIdentity identity) {
+    if (*fd >= 0 && fd_has_identity(*fd, identity))
+        fd_close(fd);
+    *fd = -1;
+}

@@ -145,8 +145,7 @@ static void remove_offer(Offer *offer) {
     }
     guest_log("took back %s", offer->name);
     TAILQ_REMOVE(&offers, offer, link);
-    if (fd_has_identity(offer->fd, offer->identity))
-        fd_close(&offer->fd);
+    fd_close_if_same(&offer->fd, offer->identity);
     free(offer);
 }
 

@@ -17,8 +17,8 @@ static atomic_uint alias_count;
 static void forget_aliases(void) {
     mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     /* An importer would take the child for the exporter of these aliases. */
-    if (table.first_alias != 0 && fd_has_identity(table.fd, table_identity))
-        fd_close(&table.fd);
+    if (table.first_alias != 0)
+        fd_close_if_same(&table.fd, table_identity);
     table.first_alias = 0;
     alias_count = 0;
 }

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <sys/queue.h>
 
-#include "client/core/connection.h"
+#include "client/core/file_identity.h"
 
 struct Lifeline {
     int fd; /* -1 in a child */
@@ -25,17 +25,10 @@ static void allow_forks(void) {
     pthread_mutex_unlock(&fork_mutex);
 }
 
-/* The program may have closed the descriptor, and used its number for something else. */
-static void close_descriptor(Lifeline *lifeline) {
-    if (fd_has_identity(lifeline->fd, lifeline->identity))
-        close(lifeline->fd);
-    lifeline->fd = -1;
-}
-
 static void leave_lifelines_to_parent(void) {
     Lifeline *lifeline;
     LIST_FOREACH (lifeline, &lifelines, link)
-        close_descriptor(lifeline);
+        fd_close_if_same(&lifeline->fd, lifeline->identity);
     allow_forks();
 }
 
@@ -86,7 +79,7 @@ void lifeline_free(Lifeline *lifeline) {
         return;
     hold_forks();
     LIST_REMOVE(lifeline, link);
-    close_descriptor(lifeline);
+    fd_close_if_same(&lifeline->fd, lifeline->identity);
     allow_forks();
     free(lifeline);
 }

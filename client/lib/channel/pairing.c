@@ -428,8 +428,7 @@ void gdrclient_channel_free(gdrclient_channel *channel) {
         leave(channel);
     lifeline_free(channel->lifeline);
     gdrclient_release(channel->header_buffer);
-    if (channel->header_fd >= 0 && fd_has_identity(channel->header_fd, channel->header_identity))
-        fd_close(&channel->header_fd);
+    fd_close_if_same(&channel->header_fd, channel->header_identity);
     gdrclient_release(channel->slots);
     gdrclient_options_free(channel->client_options);
     free(channel);

@@ -228,8 +228,7 @@ static int copy(gdrclient_buffer *buffer, void *to, const void *from, size_t siz
 static void release(gdrclient_buffer *buffer) {
     if (buffer->base)
         munmap(buffer->base, buffer->total_size);
-    if (buffer->memfd >= 0 && fd_has_identity(buffer->memfd, buffer->memfd_identity))
-        fd_close(&buffer->memfd);
+    fd_close_if_same(&buffer->memfd, buffer->memfd_identity);
 }
 
 const MemoryKind host_memory = {

@@ -33,20 +33,10 @@ static void drop_lock(void) {
     pthread_mutex_unlock(&lock);
 }
 
-static bool has_its_socket(const HoldTable *table) {
-    return fd_has_identity(table->socket, table->socket_identity);
-}
-
-static void close_socket(HoldTable *table) {
-    if (has_its_socket(table))
-        close(table->socket);
-    table->socket = -1;
-}
-
 static void leave_tables_to_parent(void) {
     HoldTable *table;
     LIST_FOREACH (table, &tables, link) {
-        close_socket(table);
+        fd_close_if_same(&table->socket, table->socket_identity);
         table->pid = 0;
     }
     drop_lock();
@@ -65,7 +55,7 @@ static void unref(HoldTable *table) {
     LIST_REMOVE(table, link);
     if (is_own(table))
         munmap(table->shared, sizeof(ReaderTable));
-    close_socket(table);
+    fd_close_if_same(&table->socket, table->socket_identity);
     free(table);
 }
 
@@ -179,7 +169,8 @@ void hold_release(Hold *hold) {
     if (table && is_own(table)) {
         ReaderSlot *slot = &table->shared->slots[ended.ticket % READER_SLOTS];
         atomic_store(&slot->ticket, 0);
-        if (atomic_load(&slot->is_awaited) && has_its_socket(table))
+        if (atomic_load(&slot->is_awaited) &&
+            fd_has_identity(table->socket, table->socket_identity))
             (void)send(table->socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
     }
     hold_table_unref(table);

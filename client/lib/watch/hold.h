@@ -7,8 +7,8 @@
  *
  * gdrd takes the process for gone when the table is unmapped, and looks for that when the socket
  * that came with it is closed. A child of fork() therefore gets neither, and holds nothing that it
- * has inherited. The tables belong to the process, so they have a lock. It is
- * never held while anything is waited for, and fork() takes it, so that a child finds it free. */
+ * has inherited. The tables belong to the process, so they have a lock. It is never held while
+ * anything is waited for, and fork() takes it, so that a child finds it free. */
 #pragma once
 
 #include "client/core/connection.h"

@@ -1,21 +1,17 @@
 """Weight updates between several ranks over gloo, with FSDP2's DTensors, on host memory."""
 
+import functools
 import itertools
 import textwrap
 
 import pytest
 
-from support.weight_updates import RECIPE_PARTS, RECIPES, Process
+from support.weight_updates import RECIPE_PARTS, RECIPES, Process, start_process
 
 
 @pytest.fixture
 def start(folder, cleanup):
-    def start_process(setup=""):
-        process = Process({"GDRD_SOCKET": folder / "run/gdrd.sock"}, setup)
-        cleanup.callback(process.stop)
-        return process
-
-    return start_process
+    return functools.partial(start_process, folder, cleanup)
 
 
 JOIN = """

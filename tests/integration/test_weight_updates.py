@@ -1,6 +1,7 @@
 """WeightSender and WeightReceiver on host memory: what each does when the other is slow, dead or
 new. tests/gpu/test_updates.py has the long runs."""
 
+import functools
 import textwrap
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from support import eventually
 from support.python import DEFINE_FAILURE
 from support.pytorch import run_torch
-from support.weight_updates import RECIPE_PARTS, RECIPES, START, Process
+from support.weight_updates import RECIPE_PARTS, RECIPES, START, start_process
 
 
 @pytest.fixture
@@ -22,12 +23,7 @@ def run(daemon):
 
 @pytest.fixture
 def start(folder, cleanup):
-    def start_process(setup=""):
-        process = Process({"GDRD_SOCKET": folder / "run/gdrd.sock"}, setup)
-        cleanup.callback(process.stop)
-        return process
-
-    return start_process
+    return functools.partial(start_process, folder, cleanup)
 
 
 def start_pair(start, options):

@@ -42,6 +42,12 @@ class Process(TorchScript):
         return self.receive()
 
 
+def start_process(folder, cleanup, setup=""):
+    process = Process({"GDRD_SOCKET": folder / "run/gdrd.sock"}, setup)
+    cleanup.callback(process.stop)
+    return process
+
+
 RECIPES = code_blocks("docs/updates.md", "python")
 RECIPE_PARTS = """
 def make_model():

@@ -33,6 +33,7 @@ proto_library = static_library(
     'types/finding_codes.c',
     'types/gid.c',
     'types/gpu_uuid.c',
+    'types/nccl_plugin.c',
     'types/pci_address.c',
     'types/xid.c',
     'varlink/error_reply.c',

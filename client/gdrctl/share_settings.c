@@ -122,6 +122,12 @@ static int add_plugin_path(ShareSettings *settings, Error *error) {
     return 0;
 }
 
+static bool is_harmless(const PluginSetting *setting, const char *value) {
+    if (string_equal(setting->name, NCCL_PROTO_VARIABLE))
+        return nccl_proto_is_safe(value);
+    return !setting->harm || strcasecmp(value, setting->value) == 0;
+}
+
 int share_settings_add_nccl_plugin(ShareSettings *settings, Error *error) {
     Arena *arena = settings->arena;
     Choice plugins = find_choice(arena, NCCL_PLUGIN_PATH_VARIABLE);
@@ -141,7 +147,7 @@ int share_settings_add_nccl_plugin(ShareSettings *settings, Error *error) {
         Choice choice = find_choice(arena, setting->name);
         if (!choice.value)
             add_variable(settings, setting->name, setting->value);
-        else if (setting->harm && strcasecmp(choice.value, setting->value) != 0)
+        else if (!is_harmless(setting, choice.value))
             add_note(settings,
                      arena_printf(arena,
                                   "%s is kept, though the plugin needs %s. With another value, %s.",

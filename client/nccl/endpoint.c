@@ -257,6 +257,18 @@ Request *endpoint_post(Endpoint *endpoint, void *data, size_t size, const Memory
     return request;
 }
 
+/* By the protocol LL, a kernel polls this memory and needs each aligned word to change at once,
+ * which memcpy() does not promise. */
+static void copy_whole_words(char *to, const char *from, size_t size) {
+    size_t done = 0;
+    if ((uintptr_t)to % sizeof(uint64_t) == 0)
+        for (uint64_t word; size - done >= sizeof word; done += sizeof word) {
+            memcpy(&word, from + done, sizeof word);
+            *(volatile uint64_t *)(to + done) = word;
+        }
+    memcpy(to + done, from + done, size - done);
+}
+
 int request_test(Request *request, size_t *ret_size, Error *error) {
     Endpoint *endpoint = request->endpoint;
     RelayQueue *queue = endpoint->queue;
@@ -265,7 +277,7 @@ int request_test(Request *request, size_t *ret_size, Error *error) {
         return check_wait(endpoint, state, error);
     *ret_size = queue->sizes[(request->number - 1) % RELAY_QUEUE_DEPTH];
     if (request->shadow)
-        memcpy(request->data, request->shadow, *ret_size);
+        copy_whole_words(request->data, request->shadow, *ret_size);
     request->is_pending = false;
     endpoint->check_relay_at_ms = 0;
     return 1;

@@ -3,7 +3,7 @@
  * For GPU memory, the relay maps the whole allocation. NCCL registers several ranges of one
  * allocation, and some for every peer, so those share one Memory. Host memory cannot be handed to
  * another process. It gets a shadow of the same size in a memfd, and messages are copied between
- * the two. NCCL sends from host memory only without GPUDirect.
+ * the two. NCCL sends from host memory by the protocol LL, and by every protocol without GPUDirect.
  *
  * The caller holds the sessions' lock to register and deregister. */
 #pragma once

@@ -1,7 +1,7 @@
 nccl_plugin_map = meson.current_source_dir() / 'plugin.map'
 nccl_plugin = shared_library(
   'nccl-net-gdrd',
-  files('endpoint.c', 'log.c', 'memory.c', 'protocols.c', 'session.c', 'silence.c', 'tables.c'),
+  files('endpoint.c', 'log.c', 'memory.c', 'session.c', 'silence.c', 'tables.c'),
   dependencies: [core_dependency, threads],
   # NCCL unloads a plugin after its last communicator, also one that failed and still has a session.
   link_args: ['-Wl,--version-script=' + nccl_plugin_map, '-Wl,-z,nodelete'],

@@ -7,7 +7,6 @@
  * reported by the first connection instead. */
 #include "client/nccl/endpoint.h"
 #include "client/nccl/log.h"
-#include "client/nccl/protocols.h"
 #include "config.h"
 #include "proto/types/nccl_plugin.h"
 
@@ -16,8 +15,13 @@
 /* One of NCCL's channels moves about 15 GB/s, so a fast route needs eight. NCCL makes two for each
  * device, as long as its model of the GPU's PCIe link has room for the devices' speeds. The plugin
  * therefore shows four, with a speed that fits any link and limits nothing. Unlike
- * NCCL_MIN_NCHANNELS, this gives way to a program that asks for fewer channels. */
-#define SPEED_MBPS 10000
+ * NCCL_MIN_NCHANNELS, this gives way to a program that asks for fewer channels.
+ *
+ * NCCL also works out from the speed where to change from the protocol LL to Simple. With this one,
+ * it does so at about 16 KiB for each rank, which is where the relay's LL stops being the faster.
+ */
+#define SPEED_MBPS 2000
+#define LL_BUFFER_BYTES (512 * KIB)
 #define MESSAGE_BYTES_MAX GIB
 
 /* NCCL takes devices with one name for one device. */
@@ -104,14 +108,26 @@ static NcclResult accept_sender(void *opaque, void **ret, void **offload) {
     return to_result(r, &error);
 }
 
-/* With GPUDirect, NCCL registers host memory only for sending by the LL protocol. */
-static void warn_of_host_memory(const Endpoint *endpoint) {
-    if (endpoint->is_sender || endpoint->session->has_warned_of_host_memory)
+/* With GPUDirect, NCCL registers host memory only for the protocol LL. */
+static void warn_of_host_memory(const Endpoint *endpoint, size_t size) {
+    if (endpoint->is_sender || size <= LL_BUFFER_BYTES ||
+        endpoint->session->has_warned_of_host_memory)
         return;
     endpoint->session->has_warned_of_host_memory = true;
     log_warning("NCCL keeps its buffers in host memory, so every message takes extra copies",
                 "Set NCCL_NET_GDR_LEVEL=SYS, as 'gdrctl share --nccl' does. On a GPU without "
                 "GPUDirect RDMA, NCCL ignores that.");
+}
+
+/* NCCL does not tell a plugin which protocols it uses. By now, it has put the settings of its
+ * configuration files into the environment. */
+static int check_protocols(Error *error) {
+    if (nccl_proto_is_safe(string_or(getenv(NCCL_PROTO_VARIABLE), "")))
+        return 0;
+    return error_set(
+        error, ERROR_INVALID_ARGUMENT,
+        "Set NCCL_PROTO=" NCCL_PLUGIN_PROTOCOLS " on every rank, as 'gdrctl share --nccl' does.",
+        "NCCL_PROTO is unset or allows LL128, which can corrupt data that gdrd's relay copies");
 }
 
 /* The protocols are checked here because no message has moved yet, and the ends are linked already.
@@ -123,8 +139,8 @@ static NcclResult register_memory(void *end, void *data, size_t size, int type, 
     Memory *memory = NULL;
     sessions_lock();
     if (is_host)
-        warn_of_host_memory(endpoint);
-    int r = protocols_check(&error);
+        warn_of_host_memory(endpoint, size);
+    int r = check_protocols(&error);
     if (r == 0)
         r = memory_register(endpoint->session, data, size, is_host, &memory, &error);
     sessions_unlock();

@@ -119,6 +119,8 @@ static CudaResult upload_two_rows(const Engine *target, CudaAddress to, char *fr
     return target->cuda->cuMemcpy2DAsync_v2(&copy, target->inbound);
 }
 
+/* A message of the protocol LL is a multiple of 16 bytes, so its halves divide none of the words
+ * that its receiver polls. */
 static CudaResult upload(const Engine *target, CudaAddress to, char *from, size_t size) {
     if (size >= SMALL_UPLOAD_BYTES || size == 1)
         return target->cuda->cuMemcpyHtoDAsync_v2(to, from, size, target->inbound);

@@ -1,11 +1,15 @@
 /* The name of gdrd's plugin for NCCL, and the variables that NCCL needs in order to use it well. */
 #pragma once
 
+#include "common/base.h"
+
 #define NCCL_PLUGIN_FILE "libnccl-net-gdrd.so"
 /* NCCL logs this as "NET/gdrd", and NCCL_NET selects the plugin by it. */
 #define NCCL_PLUGIN_NET_NAME "gdrd"
 /* This variable takes the path of the file. */
 #define NCCL_PLUGIN_PATH_VARIABLE "NCCL_NET_PLUGIN"
+#define NCCL_PROTO_VARIABLE "NCCL_PROTO"
+#define NCCL_PLUGIN_PROTOCOLS "LL,Simple"
 
 /* Expands F(name, value, harm) for each of the other variables. `harm` completes the sentence "With
  * another value, ...". It is NULL if the value is only tuning. */
@@ -14,11 +18,21 @@
     F("NCCL_NET_PLUGIN_REF_COUNT", "1", NULL)                                                      \
     F("NCCL_NET_GDR_LEVEL", "SYS", "NCCL gives the plugin host memory, which is slow")             \
     F("NCCL_CUMEM_ENABLE", "1", "NCCL's buffers cannot be exported to the relay")                  \
-    F("NCCL_PROTO", "Simple", "the plugin refuses LL and LL128, which can corrupt data")           \
+    F(NCCL_PROTO_VARIABLE, NCCL_PLUGIN_PROTOCOLS,                                                  \
+      "the plugin refuses LL128, which can corrupt data")                                          \
     F("NCCL_NCHANNELS_PER_NET_PEER", "4", "ranks must agree on it, or send and receive hang")      \
     F("NCCL_BUFFSIZE", "16777216", NULL)                                                           \
     F("NCCL_ALGO", "Ring", NULL)                                                                   \
-    F("NCCL_THREAD_THRESHOLDS", "-2 -2 4096 -2 -2 4096", NULL)                                     \
+    F("NCCL_THREAD_THRESHOLDS", "128 -2 4096 128 -2 4096", NULL)                                   \
     F("NCCL_P2P_NET_CHUNKSIZE", "1048576", NULL)                                                   \
     F("NCCL_LOCAL_REGISTER", "0", "ranks may disagree on which buffers are registered")            \
     F("NCCL_GRAPH_REGISTER", "0", "ranks may disagree on which buffers are registered")
+
+/* Whether this value of NCCL_PROTO keeps NCCL from the protocol LL128.
+ *
+ * With LL and LL128, a receiver's kernel reads a message while it is still arriving, and trusts a
+ * flag in each 8 or 128 bytes. So those units must land whole. LL128 sends from the GPU, and no
+ * copy between GPUs promises that of 128 bytes. LL always sends from host memory, because NCCL's
+ * own thread reads the flags first. Its messages therefore reach the GPU as aligned writes over
+ * PCIe, just as they do from a NIC, whichever route the relay has chosen. */
+bool nccl_proto_is_safe(const char *setting);

@@ -15,8 +15,14 @@ from support.programs import Daemon
 from support.torch_job import Job, start_mps
 
 # Each size has its number of operations in a batch.
-SIZES = {"4 KiB": (4096, 200), "1 MiB": (MIB, 50), "256 MiB": (256 * MIB, 1)}
-BATCHES = 7
+SIZES = {
+    "4 KiB": (4096, 200),
+    # This shows whether NCCL leaves the protocol LL early enough.
+    "128 KiB": (128 * 1024, 100),
+    "1 MiB": (MIB, 50),
+    "256 MiB": (256 * MIB, 1),
+}
+BATCHES = 15
 OPERATIONS = {"all_reduce": "all_reduce", "send/recv": "send_recv"}
 TUNED_SOCKETS = {
     "NCCL_BUFFSIZE": 16 * MIB,

@@ -13,6 +13,8 @@ from support.nccl import PLUGIN, relay_of
 from support.torch_job import SHARE, Job, start_mps
 
 SIZES = (4, 4096, 65540, MIB + 4, 32 * MIB, GIB)
+# NCCL sends these by the protocol LL. The relay uploads the last in one row, and the others in two.
+LL_SIZES = (4, 4104, 20000, 32768)
 PHRASES = {"host": "through host memory", "device": "within the GPU", "peer": "by peer copies"}
 
 
@@ -44,6 +46,7 @@ def check_route(daemon, job, *paths):
 def check_everything(job):
     assert not any(job("check", *SIZES))
     assert not any(job("check_odd_bytes", 1, 3, 4097, MIB + 1))
+    assert not any(job("count_wrong_words", 2000, *LL_SIZES))
     assert all(job("check_graph"))
 
 

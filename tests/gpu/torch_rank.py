@@ -127,6 +127,21 @@ def check_odd_bytes(*sizes):
     return wrong
 
 
+def count_wrong_words(rounds, *sizes):
+    """Returns how many words come out wrong when small messages follow each other closely. NCCL
+    reads those while they arrive, so a word that landed in parts would mix two rounds' values."""
+    ranks, wrong = dist.get_world_size(), torch.zeros((), device="cuda", dtype=torch.int64)
+    torch.manual_seed(0)
+    for count in (int(size) // 4 for size in sizes):
+        shape = (int(rounds), count)
+        common = torch.randint(-(1 << 31), 1 << 31, shape, device="cuda", dtype=torch.int32)
+        tensors = common + dist.get_rank()
+        for tensor in tensors:
+            dist.all_reduce(tensor)
+        wrong += (tensors != common * ranks + sum(range(ranks))).sum()
+    return wrong.item()
+
+
 def check_graph():
     """Returns whether all_reduce is right each time that a CUDA graph of it is replayed."""
     own = made_by(dist.get_rank(), 1 << 20)

@@ -115,7 +115,14 @@ def test_buffers_in_host_memory_work_and_are_remarked_on(daemon, pair):
         link(*pair, slot, kinds, size=16 * MIB)
         if len(kinds) == 1:
             assert "NCCL_NET_GDR_LEVEL" in pair[1]("register", slot, "host", 16 * MIB)["log"]
-        stream(*pair, count=10, sizes=SIZES, slot=slot)
+        stream(*pair, count=30, sizes=SIZES, slot=slot)
+
+
+def test_the_host_buffers_of_the_protocol_ll_raise_no_warning(daemon, pair):
+    link(*pair, kinds=())
+    for rank in pair:
+        assert rank("register", 0, "host", MIB // 2)["log"] == ""
+    stream(*pair, sizes=(16, 32768))
 
 
 def test_connections_that_share_a_host_buffer_share_its_shadow(daemon, pair):
@@ -312,14 +319,13 @@ def test_a_sender_that_cannot_use_the_relay_tells_its_listener(
     receiver.fails(SYSTEM_ERROR, "could not connect", "accept", 0)
 
 
-def test_only_the_simple_protocol_may_run(daemon, start_rank):
-    safe = ["simple", "^LL,LL128", "Simple;allreduce:^ll128,ll"]
-    unsafe = [None, "", "LL128", "^LL", "Simple,LL", "allreduce:Simple", "Simple;broadcast:LL"]
-    cases = [{"NCCL_PROTO": value} for value in safe + unsafe]
+def test_the_protocol_ll128_may_not_run(daemon, start_rank):
+    safe = ["LL,Simple", "simple", "ll", "^LL128", "Simple;broadcast:LL;allreduce:^ll,ll128"]
+    unsafe = [None, "", "LL128", "^LL", "Simple,ll128", "allreduce:Simple", "LL;broadcast:^Simple"]
     receiver = start_rank(1)
-    for slot, env in enumerate([*cases, {"NCCL_ALLOC_P2P_NET_LL_BUFFERS": 1}]):
-        link(sender := start_rank(0, **env), receiver, slot, kinds=())
-        if slot < len(safe):
+    for slot, value in enumerate(safe + unsafe):
+        link(sender := start_rank(0, NCCL_PROTO=value), receiver, slot, kinds=())
+        if value in safe:
             sender("register", slot, "gpu", 2 * MIB)
         else:
             sender.fails(INVALID_USAGE, "can corrupt data", "register", slot, "gpu", 2 * MIB)

@@ -82,7 +82,9 @@ def test_a_preload_that_wraps_dlsym_hides_nothing(folder, driver):
     ("name", "value", "note", "loads_plugin"),
     [
         ("NCCL_PROTO", "LL128", "corrupt", True),
+        ("NCCL_PROTO", "^LL", "corrupt", True),
         ("NCCL_PROTO", "simple", None, True),
+        ("NCCL_PROTO", "^LL128", None, True),
         ("NCCL_CUMEM_ENABLE", "0", "cannot be exported", True),
         ("NCCL_NET_PLUGIN_REF_COUNT", "2", None, True),
         ("NCCL_NET_PLUGIN", "gdrd", None, True),

@@ -214,9 +214,9 @@ static char *make_message(size_t index, size_t size, bool is_sender) {
     return bytes;
 }
 
-/* Each step has an eighth of the buffer, and its messages begin at an odd address. */
+/* Each step has an eighth of the buffer, and two messages of three begin at an odd address. */
 static size_t offset_of_step(const Slot *slot, size_t index) {
-    return index % STEPS * (slot->size / STEPS) + 1;
+    return index % STEPS * (slot->size / STEPS) + (index % 3 != 0);
 }
 
 static int begin_message(Slot *slot, size_t index, size_t size, void **request) {

@@ -19,7 +19,7 @@ class Rank(Agent):
 
     def __init__(self, env, version=11, prefix=(), agent=AGENT, plugin=PLUGIN):
         command = [*prefix, agent, plugin, str(version)]
-        env = {"NCCL_DEBUG": "WARN", "NCCL_PROTO": "Simple"} | env
+        env = {"NCCL_DEBUG": "WARN", "NCCL_PROTO": "LL,Simple"} | env
         env = {name: value for name, value in env.items() if value is not None}
         super().__init__(command, clean_environment(**env))
 

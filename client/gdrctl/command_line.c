@@ -254,8 +254,7 @@ static bool has_reached_program(const Invocation *invocation) {
  * after a mistake, and returns the first. */
 static int read_words(Invocation *invocation, int argc, char **argv, Error *error) {
     /* With the leading '-', getopt_long() returns each operand in its place, as this value. With
-     * the
-     * ':', it prints no errors of its own. */
+     * the ':', it prints no errors of its own. */
     static const char short_options[] = "-:h";
     enum {
         FOUND_LONG_OPTION = 0,
@@ -272,6 +271,8 @@ static int read_words(Invocation *invocation, int argc, char **argv, Error *erro
     optind = 0; /* This makes getopt_long() start afresh. */
     while (!has_reached_program(invocation)) {
         int index = 0;
+        /* getopt_long() stays on a word such as -nccl until it has read the last letter. */
+        const char *word = argv[optind > 0 ? optind : 1];
         int found = getopt_long(argc, argv, short_options, long_options, &index);
         if (found == -1)
             break;
@@ -282,9 +283,8 @@ static int read_words(Invocation *invocation, int argc, char **argv, Error *erro
         else if (found == 'h')
             add_option(invocation, OPTION_HELP, "");
         else if (first_mistake == 0)
-            first_mistake =
-                error_set_invalid(error, "option", SEE_HELP, "the option '%s' %s", argv[optind - 1],
-                                  found == ':' ? "needs a value" : "is not known");
+            first_mistake = error_set_invalid(error, "option", SEE_HELP, "the option '%s' %s", word,
+                                              found == ':' ? "needs a value" : "is not known");
     }
     while (optind < argc)
         invocation->operands[invocation->operand_count++] = argv[optind++];

@@ -161,8 +161,8 @@ static bool subnets_differ(const RankPlaces *places) {
     return false;
 }
 
-/* A user may give a container any name. One that is unlike the node's counts as a container's if
- * the GPUs fit this node. */
+/* A user may give a container any name. One that is unlike the node's may be a container's if the
+ * GPUs fit this node. */
 static bool look_like_neighbours(const RankPlaces *places, const char *node_name,
                                  json_object *gpus) {
     if (places->host_count < 2 || places->gpu_count < places->host_count ||
@@ -191,6 +191,11 @@ RanksVerdict rank_places_judge(const RankPlaces *places, const char *node_name, 
     if (places->rank_count > u64_max(array_length(gpus), USUAL_GPU_COUNT))
         return RANKS_ELSEWHERE;
     bool are_neighbours = look_like_neighbours(places, node_name, gpus);
+    if (are_neighbours && has_all_ranks && !all_are_containers(places, node_name)) {
+        *ret_evidence = "the ranks are in one subnet and their GPUs fit this node, but their host "
+                        "names could also be those of nodes";
+        return RANKS_MAYBE_ON_ONE_NODE;
+    }
     if (are_neighbours && has_all_ranks) {
         *ret_evidence = "the ranks are in containers of one subnet, and no two have a GPU at the "
                         "same PCI address";

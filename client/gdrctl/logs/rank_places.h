@@ -7,7 +7,7 @@
  * - All addresses are of a kind that does not leave a node: loopback, or a container runtime's
  *   bridge.
  * - The hosts are containers in one subnet, and no two have a GPU at the same PCI address. The
- * nodes of a cluster are built alike, so ranks on several nodes do repeat those addresses.
+ *   nodes of a cluster are built alike, so ranks on several nodes do repeat those addresses.
  *
  * The log of a single pod has none of these signs, and leaves the question open. */
 #pragma once
@@ -53,7 +53,6 @@ typedef enum {
 
 void rank_places_read(RankPlaces *places, const LogLine *line, const char *file);
 /* `node_name` and `gpus` describe this node, and may be NULL. Unless the verdict is
- * RANKS_ELSEWHERE,
- * `*ret_evidence` says what it rests on. */
+ * RANKS_ELSEWHERE, `*ret_evidence` says what it rests on. */
 RanksVerdict rank_places_judge(const RankPlaces *places, const char *node_name, json_object *gpus,
                                const char **ret_evidence);

@@ -10,6 +10,7 @@
 
 /* The loader splits LD_PRELOAD at these, and has no way to quote them. */
 #define PRELOAD_SEPARATORS " :"
+#define NOT_USED "NCCL will not use gdrd's plugin, because %s %s. Unset that to use the plugin."
 
 typedef struct {
     const char *name;
@@ -101,13 +102,24 @@ static bool lists_plugin(Arena *arena, const char *list) {
            lists_library(arena, list, ",", NCCL_PLUGIN_NET_NAME);
 }
 
-/* Returns the user's choice of another network than the plugin's, or NULL. */
-static const char *find_other_network(Arena *arena, Choice plugins) {
-    if (plugins.value && !lists_plugin(arena, plugins.value))
-        return plugins.quote;
-    Choice network = find_choice(arena, "NCCL_NET");
-    return network.value && strcasecmp(network.value, NCCL_PLUGIN_NET_NAME) != 0 ? network.quote
-                                                                                 : NULL;
+/* Returns whether the user's choice keeps NCCL from the plugin, and then adds a note. */
+static bool note_other_plugins(ShareSettings *settings, Choice plugins) {
+    if (!plugins.value || lists_plugin(settings->arena, plugins.value))
+        return false;
+    bool has_name = strstr(plugins.value, "/" NCCL_PLUGIN_FILE);
+    add_note(settings, arena_printf(settings->arena, NOT_USED, plugins.quote,
+                                    has_name ? "names a file that cannot be read here"
+                                             : "chooses otherwise"));
+    return true;
+}
+
+/* The same, for the choice of a network. */
+static bool note_other_network(ShareSettings *settings) {
+    Choice network = find_choice(settings->arena, "NCCL_NET");
+    if (!network.value || strcasecmp(network.value, NCCL_PLUGIN_NET_NAME) == 0)
+        return false;
+    add_note(settings, arena_printf(settings->arena, NOT_USED, network.quote, "chooses otherwise"));
+    return true;
 }
 
 static int add_plugin_path(ShareSettings *settings, Error *error) {
@@ -125,6 +137,8 @@ static int add_plugin_path(ShareSettings *settings, Error *error) {
 static bool is_harmless(const PluginSetting *setting, const char *value) {
     if (string_equal(setting->name, NCCL_PROTO_VARIABLE))
         return nccl_proto_is_safe(value);
+    if (string_equal(setting->name, NCCL_REF_COUNT_VARIABLE))
+        return strtoll(value, NULL, 0) > 0;
     return !setting->harm || strcasecmp(value, setting->value) == 0;
 }
 
@@ -132,14 +146,10 @@ int share_settings_add_nccl_plugin(ShareSettings *settings, Error *error) {
     Arena *arena = settings->arena;
     Choice plugins = find_choice(arena, NCCL_PLUGIN_PATH_VARIABLE);
     /* The plugin's other settings would slow that network down, so none of them is made. */
-    const char *other = find_other_network(arena, plugins);
-    if (other) {
-        add_note(settings, arena_printf(arena,
-                                        "NCCL will not use gdrd's plugin, because %s chooses "
-                                        "otherwise. Unset that to use the plugin.",
-                                        other));
+    bool is_passed_over = note_other_plugins(settings, plugins);
+    is_passed_over |= note_other_network(settings);
+    if (is_passed_over)
         return 0;
-    }
     int r = plugins.value ? 0 : add_plugin_path(settings, error);
     if (r < 0)
         return r;
@@ -148,10 +158,10 @@ int share_settings_add_nccl_plugin(ShareSettings *settings, Error *error) {
         if (!choice.value)
             add_variable(settings, setting->name, setting->value);
         else if (!is_harmless(setting, choice.value))
-            add_note(settings,
-                     arena_printf(arena,
-                                  "%s is kept, though the plugin needs %s. With another value, %s.",
-                                  choice.quote, setting->value, setting->harm));
+            add_note(settings, arena_printf(arena,
+                                            "%s is kept, though the plugin needs another value. "
+                                            "With this one, %s. Unset it, or set it to %s.",
+                                            choice.quote, setting->harm, setting->value));
     }
     return 0;
 }

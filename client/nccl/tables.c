@@ -23,9 +23,12 @@
 #define SPEED_MBPS 2000
 #define LL_BUFFER_BYTES (512 * KIB)
 #define MESSAGE_BYTES_MAX GIB
+#define LL128_HARM ", which can corrupt data that gdrd's relay copies"
 
 /* NCCL takes devices with one name for one device. */
 static const char *const device_names[] = {"gdrd0", "gdrd1", "gdrd2", "gdrd3"};
+
+static atomic_bool has_v11_caller;
 
 /* NCCL closes a listener after accepting, and keeps the receiver. */
 typedef struct {
@@ -122,12 +125,19 @@ static void warn_of_host_memory(const Endpoint *endpoint, size_t size) {
 /* NCCL does not tell a plugin which protocols it uses. By now, it has put the settings of its
  * configuration files into the environment. */
 static int check_protocols(Error *error) {
-    if (nccl_proto_is_safe(string_or(getenv(NCCL_PROTO_VARIABLE), "")))
-        return 0;
-    return error_set(
-        error, ERROR_INVALID_ARGUMENT,
-        "Set NCCL_PROTO=" NCCL_PLUGIN_PROTOCOLS " on every rank, as 'gdrctl share --nccl' does.",
-        "NCCL_PROTO is unset or allows LL128, which can corrupt data that gdrd's relay copies");
+    if (!nccl_proto_is_safe(string_or(getenv(NCCL_PROTO_VARIABLE), "")))
+        return error_set(error, ERROR_INVALID_ARGUMENT,
+                         "Set NCCL_PROTO=" NCCL_PLUGIN_PROTOCOLS
+                         " on every rank, as 'gdrctl share --nccl' does.",
+                         "NCCL_PROTO is unset, or is not a plain list without LL128" LL128_HARM);
+    /* Before 2.24, NCCL gives an operation that has no algorithm left a ring with every protocol.
+     * The table of version 8 is the only sign of such an NCCL. */
+    if (!has_v11_caller && !nccl_list_allows(string_or(getenv("NCCL_ALGO"), "Ring"), "Ring"))
+        return error_set(
+            error, ERROR_INVALID_ARGUMENT,
+            "Unset NCCL_ALGO, make it a plain list with Ring, or use NCCL 2.28 or later.",
+            "NCCL_ALGO leaves out Ring, so an old NCCL may use LL128" LL128_HARM);
+    return 0;
 }
 
 /* The protocols are checked here because no message has moved yet, and the ends are linked already.
@@ -225,6 +235,7 @@ static NcclResult init_v11(void **context, uint64_t communicator, void *config, 
                            void *profiler) {
     (void)communicator, (void)config, (void)profiler;
     *context = NULL;
+    has_v11_caller = true;
     return init_v8(logger);
 }
 

@@ -2,28 +2,24 @@
 
 #include <strings.h>
 
-/* `list` has the form of "Simple" or "^LL,LL128", and ends at a semicolon or with the string. */
-static bool names(const char *list, const char *protocol) {
-    for (const char *name = list + (*list == '^');; name++) {
-        size_t length = strcspn(name, ",;");
-        if (length == strlen(protocol) && strncasecmp(name, protocol, length) == 0)
+static bool mentions(const char *list, const char *name) {
+    for (const char *item = list + (*list == '^');; item++) {
+        size_t length = strcspn(item, ",");
+        if (length == strlen(name) && strncasecmp(item, name, length) == 0)
             return true;
-        name += length;
-        if (*name != ',')
+        item += length;
+        if (*item == '\0')
             return false;
     }
 }
 
-/* The setting is a list for all operations, and then lists such as ";allreduce:Simple" for single
- * ones. Without the first, the other operations keep every protocol. */
+bool nccl_list_allows(const char *list, const char *name) {
+    return mentions(list, name) != (*list == '^');
+}
+
+/* Since 2.24, a colon begins a list for a single operation. Earlier versions take that, or a
+ * blank, for part of an unknown name. They also use every protocol if none is left. */
 bool nccl_proto_is_safe(const char *setting) {
-    if (setting[0] == '\0' || setting[strcspn(setting, ":;")] == ':')
-        return false;
-    for (const char *list = setting;; list++) {
-        if (names(list, "LL128") != (*list == '^'))
-            return false;
-        list = strchr(list, ':');
-        if (!list)
-            return true;
-    }
+    return !strpbrk(setting, ":; \t") && !nccl_list_allows(setting, "LL128") &&
+           (nccl_list_allows(setting, "LL") || nccl_list_allows(setting, "Simple"));
 }

@@ -319,16 +319,23 @@ def test_a_sender_that_cannot_use_the_relay_tells_its_listener(
     receiver.fails(SYSTEM_ERROR, "could not connect", "accept", 0)
 
 
-def test_the_protocol_ll128_may_not_run(daemon, start_rank):
-    safe = ["LL,Simple", "simple", "ll", "^LL128", "Simple;broadcast:LL;allreduce:^ll,ll128"]
-    unsafe = [None, "", "LL128", "^LL", "Simple,ll128", "allreduce:Simple", "LL;broadcast:^Simple"]
+@pytest.mark.parametrize(
+    ("name", "version", "safe", "unsafe"),
+    [
+        ("NCCL_PROTO", 11, ["LL,Simple", "simple", "^LL128"], [None, "", "Simple,ll128", "^LL"]),
+        ("NCCL_PROTO", 8, ["ll"], ["Simpel", "LL, LL128", "^LL,LL128,Simple", "LL;reduce:^a,LL"]),
+        ("NCCL_ALGO", 8, [None, "Tree,ring", "^Tree"], ["Tree", "", "^Ring", "allreduce:Ring"]),
+        ("NCCL_ALGO", 11, ["Tree"], []),
+    ],
+)
+def test_no_version_of_nccl_may_use_ll128(daemon, start_rank, name, version, safe, unsafe):
     receiver = start_rank(1)
     for slot, value in enumerate(safe + unsafe):
-        link(sender := start_rank(0, NCCL_PROTO=value), receiver, slot, kinds=())
+        link(sender := start_rank(0, version, **{name: value}), receiver, slot, kinds=())
         if value in safe:
             sender("register", slot, "gpu", 2 * MIB)
         else:
-            sender.fails(INVALID_USAGE, "can corrupt data", "register", slot, "gpu", 2 * MIB)
+            sender.fails(INVALID_USAGE, name, "register", slot, "gpu", 2 * MIB)
 
 
 def test_switching_copies_off_refuses_new_ranks(start_daemon, configure, start_rank, pair):

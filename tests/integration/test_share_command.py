@@ -87,6 +87,8 @@ def test_a_preload_that_wraps_dlsym_hides_nothing(folder, driver):
         ("NCCL_PROTO", "^LL128", None, True),
         ("NCCL_CUMEM_ENABLE", "0", "cannot be exported", True),
         ("NCCL_NET_PLUGIN_REF_COUNT", "2", None, True),
+        ("NCCL_NET_PLUGIN_REF_COUNT", "0", "drop the plugin", True),
+        ("NCCL_NET_PLUGIN", f"/old/{PLUGIN.name}", "cannot be read", False),
         ("NCCL_NET_PLUGIN", "gdrd", None, True),
         ("NCCL_NET_PLUGIN", f"{PLUGIN},ofi", None, True),
         ("NCCL_NET_PLUGIN", "ofi", "will not use", False),
@@ -105,6 +107,11 @@ def test_the_users_choice_is_kept(folder, place, name, value, note, loads_plugin
     for text in answer["notes"]:
         assert note in text and f"{name}={value}" in text
         assert (str(file) in text) == (place == "file")
+
+
+def test_both_choices_of_another_network_are_named():
+    first, second = settings("--nccl", NCCL_NET="IB", NCCL_NET_PLUGIN="ofi")["notes"]
+    assert "NCCL_NET_PLUGIN=ofi" in first and "NCCL_NET=IB" in second
 
 
 def test_an_empty_variable_is_no_choice():
@@ -127,6 +134,7 @@ def test_the_program_takes_gdrctls_place():
         (["share", "sh", "-c", "echo $0 >&2; exit 7", "--nccl"], 7, "--nccl"),
         (["share", "no-such-program"], 127, "no-such-program"),
         (["share", "/etc/passwd"], 126, "/etc/passwd"),
+        (["share", "-nccl", "--", "true"], 2, "'-nccl' is not known"),
         (["share", "--nccl"], 2, "needs a command"),
         (["env", "nccl", "--nccl"], 2, "env share --nccl"),
         (["env", "share", "--gpu", "0000:19:00.0"], 2, "does not take"),

@@ -9,6 +9,7 @@ common_library = static_library(
     'io.c',
     'number.c',
     'text.c',
+    'thread.c',
     'utf8.c',
   ),
   dependencies: common_needs,

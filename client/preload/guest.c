@@ -1,10 +1,10 @@
 #include "client/preload/guest.h"
 
 #include <fcntl.h>
-#include <signal.h>
 
 #include "common/io.h"
 #include "common/text.h"
+#include "common/thread.h"
 
 #define LINE_PREFIX "libgdrshare[%d]: "
 
@@ -68,16 +68,11 @@ void guest_warn_once(atomic_bool *has_warned, const char *format, ...) {
 }
 
 int guest_start_thread(void *(*run)(void *unused)) {
-    sigset_t all;
-    sigset_t before;
     pthread_t thread;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int number = pthread_create(&thread, NULL, run, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (number == 0)
+    int r = thread_start(&thread, NULL, run, NULL);
+    if (r == 0)
         pthread_detach(thread);
-    return number;
+    return r;
 }
 
 Interlude interlude_begin(void) {

@@ -35,7 +35,7 @@ void guest_warn_once(atomic_bool *has_warned, const char *format, ...) PRINTF_LI
         guest_warn_once(&has_warned_, __VA_ARGS__);                                                \
     })
 
-/* Starts a detached thread, which takes no signals. Returns 0 or a positive errno. */
+/* Starts a detached thread, which takes no signals. Returns 0 or a negative errno. */
 int guest_start_thread(void *(*run)(void *unused));
 
 typedef struct {

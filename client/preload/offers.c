@@ -244,11 +244,11 @@ static int start(Error *error) {
                                             socket_path_of_system(SOCKET_WORKLOAD)));
     if (socket_path.failed)
         return error_set_no_memory(error);
-    int number = guest_start_thread(keep_connected);
-    if (number != 0)
+    int started = guest_start_thread(keep_connected);
+    if (started < 0)
         WARN_ONCE(
             "sharing will not outlast a restart of gdrd, because no thread could be started: %s",
-            strerror(number));
+            strerror(-started));
     return r;
 }
 

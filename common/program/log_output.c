@@ -9,8 +9,8 @@
 #include <sys/vfs.h>
 
 #include "common/clock.h"
-#include "common/program/thread.h"
 #include "common/text.h"
+#include "common/thread.h"
 
 /* One call can withdraw every export on the node, and this has room for a line about each. */
 #define QUEUE_BYTES_MAX (8 * MIB)

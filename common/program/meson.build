@@ -10,7 +10,6 @@ program_library = static_library(
     'privilege.c',
     'program.c',
     'string_set.c',
-    'thread.c',
   ),
   dependencies: program_needs,
 )

@@ -9,7 +9,7 @@
 
 #include "common/program/log.h"
 #include "common/program/program.h"
-#include "common/program/thread.h"
+#include "common/thread.h"
 #include "daemon/collect/collect.h"
 #include "daemon/node/compare/fleet.h"
 #include "daemon/node/doctor/doctor.h"

@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 
 #include "common/base.h"
-#include "common/program/thread.h"
+#include "common/thread.h"
 
 #define THREADS_MAX 256
 #define IDLE_THREADS_KEPT 2

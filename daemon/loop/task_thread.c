@@ -3,7 +3,7 @@
 #include <sys/eventfd.h>
 
 #include "common/clock.h"
-#include "common/program/thread.h"
+#include "common/thread.h"
 
 #define STOP_PATIENCE_MS 1000
 

@@ -6,7 +6,7 @@
 
 #include "common/clock.h"
 #include "common/program/log.h"
-#include "common/program/thread.h"
+#include "common/thread.h"
 
 /* How many pieces can be under way. Each has a buffer of pinned memory. */
 #define PIECES_MAX 16

@@ -1,4 +1,4 @@
-#include "common/program/thread.h"
+#include "common/thread.h"
 
 #include <signal.h>
 

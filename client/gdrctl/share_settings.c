@@ -15,13 +15,33 @@
 typedef struct {
     const char *name;
     const char *value;
-    const char *harm; /* what another value does, or NULL if it is a matter of tuning */
+    /* This completes the sentence "With this one, ...", which is said of a user's own value. It is
+     * NULL if any value that leaves NCCL on the plugin will do. */
+    const char *harm;
+    bool (*accepts)(const char *value); /* NULL if only `value` does no harm */
 } PluginSetting;
 
+static bool is_positive(const char *value) {
+    return strtoll(value, NULL, 0) > 0;
+}
+
 static const PluginSetting plugin_settings[] = {
-#define SETTING_ROW(name, value, harm) {name, value, harm},
-    NCCL_PLUGIN_VARIABLES(SETTING_ROW)
-#undef SETTING_ROW
+    {"NCCL_NET", .value = NCCL_PLUGIN_NET_NAME},
+    {"NCCL_NET_PLUGIN_REF_COUNT", "1",
+     .harm = "NCCL 2.27 to 2.29 drop the plugin with the last communicator",
+     .accepts = is_positive},
+    {"NCCL_NET_GDR_LEVEL", "SYS", .harm = "NCCL gives the plugin host memory, which is slow"},
+    {"NCCL_CUMEM_ENABLE", "1", .harm = "NCCL's buffers cannot be exported to the relay"},
+    {NCCL_PROTO_VARIABLE, NCCL_PLUGIN_PROTOCOLS,
+     .harm = "the job fails, because NCCL might use LL128, which can corrupt data",
+     .accepts = nccl_proto_is_safe},
+    {"NCCL_NCHANNELS_PER_NET_PEER", "4", .harm = "send and receive hang unless every rank has it"},
+    {"NCCL_BUFFSIZE", .value = "16777216"},
+    {"NCCL_ALGO", .value = "Ring"},
+    {"NCCL_THREAD_THRESHOLDS", .value = "128 -2 4096 128 -2 4096"},
+    {"NCCL_P2P_NET_CHUNKSIZE", .value = "1048576"},
+    {"NCCL_LOCAL_REGISTER", "0", .harm = "ranks may disagree on which buffers are registered"},
+    {"NCCL_GRAPH_REGISTER", "0", .harm = "ranks may disagree on which buffers are registered"},
 };
 
 /* What the user has set one of NCCL's variables to. */
@@ -135,10 +155,8 @@ static int add_plugin_path(ShareSettings *settings, Error *error) {
 }
 
 static bool is_harmless(const PluginSetting *setting, const char *value) {
-    if (string_equal(setting->name, NCCL_PROTO_VARIABLE))
-        return nccl_proto_is_safe(value);
-    if (string_equal(setting->name, NCCL_REF_COUNT_VARIABLE))
-        return strtoll(value, NULL, 0) > 0;
+    if (setting->accepts)
+        return setting->accepts(value);
     return !setting->harm || strcasecmp(value, setting->value) == 0;
 }
 

@@ -22,6 +22,9 @@ _PATH_VARIABLE = "GDRCLIENT_LIBRARY"
 
 SomeHandle = TypeVar("SomeHandle", bound=Handle)
 
+# A call fails with one of these if its export has been withdrawn or replaced since it was seen.
+GONE = ("no-such-export", "superseded")
+
 
 class Error(OSError):
     """A failure, with a stable `code` such as "no-such-export", a `message` and a `remedy`."""

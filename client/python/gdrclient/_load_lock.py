@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 
 from gdrclient._abi import HOST
-from gdrclient._library import Error
+from gdrclient._library import GONE, Error
 from gdrclient.client import Client
 
 
@@ -54,5 +54,5 @@ def load_lock(client: Client, name: str, timeout: float | None) -> Iterator[None
             client.withdraw(lock, generation=generation)
         except Error as error:
             # Somebody has removed the lock, or a restart of gdrd has lost it.
-            if error.code not in ("no-such-export", "superseded"):
+            if error.code not in GONE:
                 raise

@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from gdrclient._library import Error, functions, invalid_argument
+from gdrclient._library import GONE, Error, functions, invalid_argument
 from gdrclient._waiting import Countdown
 from gdrclient.client import Client
 from gdrclient.listings import Export
@@ -178,7 +178,7 @@ def withdraw_each(client: Client, exports: Iterable[Export]) -> None:
             client.withdraw(export.name, generation=export.generation)
         except Error as error:
             # Another rank may be withdrawing the same shards, and may have published anew.
-            if error.code not in ("no-such-export", "superseded"):
+            if error.code not in GONE:
                 raise
 
 

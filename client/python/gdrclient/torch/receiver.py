@@ -17,12 +17,12 @@ import torch
 import torch.distributed
 
 from gdrclient import runs
-from gdrclient._library import Error, invalid_argument
+from gdrclient._library import GONE, Error, invalid_argument
 from gdrclient._waiting import Countdown
 from gdrclient.buffer import Buffer
 from gdrclient.client import Client
 from gdrclient.torch.holders import CopyingHolder, MappingHolder
-from gdrclient.torch.state import GONE, StateDict
+from gdrclient.torch.state import StateDict
 from gdrclient.watch import Watch
 
 Shared = TypeVar("Shared")

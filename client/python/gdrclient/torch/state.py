@@ -17,13 +17,10 @@ import torch
 
 from gdrclient import index, shards
 from gdrclient._abi import ANYWHERE, HOST
-from gdrclient._library import Error, invalid_argument
+from gdrclient._library import GONE, Error, invalid_argument
 from gdrclient._waiting import Countdown
 from gdrclient.buffer import Buffer
 from gdrclient.client import Client
-
-# A call fails with one of these if its export has been withdrawn or replaced since it was seen.
-GONE = ("no-such-export", "superseded")
 
 
 class Origin(NamedTuple):

@@ -21,6 +21,15 @@ from support.varlink import publish
 
 BROKER = "io.gdrd.broker."
 KILLS = int(os.environ.get("KEEPER_KILLS", 40))
+# The kernel counts a store's descriptors in flight against its user. Under root, a large store
+# would keep the relays and containers of tests that run beside it from sending any.
+CAPABILITIES = "+sys_admin,+dac_override,+fowner"
+AS_PRIVILEGED_USER = [
+    "setpriv",
+    "--reuid=60999",
+    f"--inh-caps={CAPABILITIES}",
+    f"--ambient-caps={CAPABILITIES}",
+]
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
@@ -116,7 +125,7 @@ def test_ten_thousand_exports_survive_a_crash_and_a_replacement(start_keeper, co
         cannot_run("it needs 20,000 open files")
     limits = {"Exports": 11000, "Descriptors": 40000}
     config = configure("".join(f"{k} = {n}\n{k}PerWorkload = {n}\n" for k, n in limits.items()))
-    keeper = start_keeper(*config)
+    keeper = start_keeper(*config, prefix=AS_PRIVILEGED_USER)
     for uid in range(1000, 1010):
         with keeper.connect_as(uid) as connection:
             for number in range(1000):
@@ -131,7 +140,7 @@ def test_ten_thousand_exports_survive_a_crash_and_a_replacement(start_keeper, co
 
     keeper.crash()
     check_exports(keeper)
-    successor = start_keeper(*config, "--replace")
+    successor = start_keeper(*config, "--replace", prefix=AS_PRIVILEGED_USER)
     check_exports(successor)
     successor.crash()
     with successor.connect_as(1009) as connection:
